@@ -1,0 +1,890 @@
+"""The action's five stages: preflight, the CLI, hosted EvalShift, the gate, GitHub.
+
+Usage: evalshift_action.py [prepare | run | abandon]
+
+action.yml runs `prepare`, restores the caches, then runs `run`; `abandon` reports for a job that
+ended before either could. With no argument it is `prepare` and `run` together.
+"""
+
+import os
+import random
+import re
+import secrets
+import shlex
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, urlsplit
+
+import install_cli
+from support import (
+    advice,
+    payloads,
+    phrases,
+    report,
+    response_cache,
+    run_files,
+    runner,
+    seal,
+    statuses,
+    transport,
+)
+from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Board, Section, parse_board
+from support.config import Config, check_evaluators, gather_toolsets, read_config, select_suites
+from support.context import Context, check_checkout, read_context
+from support.fields import Fields
+from support.inputs import (
+    DIFF_MODES,
+    Settings,
+    check_ready_to_run,
+    read_input,
+    read_settings,
+    warn_about_inputs,
+)
+from support.process import Cli, Finished, job_environment
+from support.progress import Progress
+from support.redaction import redact, scrub_directory
+from support.results import (
+    NO_POLICY,
+    OVERALL,
+    ActionError,
+    Cancelled,
+    Decision,
+    Findings,
+    Gate,
+    PlanDenied,
+    Refusal,
+    Run,
+    SliceCheck,
+    Stop,
+    Suite,
+    SuiteResult,
+    Verdict,
+    leading_result,
+)
+from support.transport import Api, RequestError
+
+PREFLIGHT_PARALLELISM = 1
+PUSH_SECONDS = 300.0
+PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
+# Below this many errors a run finishes, so that its counts are complete.
+EARLY_STOP_ERRORS = 100
+LISTED_FILES_LIMIT = 3000
+OPENING_SECONDS = 15.0
+PUBLISH_SECONDS = 120.0
+CANCELLED_PUBLISH_SECONDS = 3.0
+SETTLE_SECONDS = 1.0
+MAX_ROUNDS = 20
+
+CANCELLED = Stop("the job was cancelled", "Re-run it.")
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    context: Context
+    config: Config
+    cli: Cli
+    hosted: Api
+
+
+def main(step: str = "") -> int:
+    for name in ("token", "github-token"):
+        runner.mask(read_input(name))
+    runner.raise_on_cancel()
+    context = read_context()
+    settings = None
+    try:
+        if step == "abandon":
+            raise why_abandoned()
+        settings = read_settings()
+        if step != "run" and not prepare(settings, context):
+            skipped = Gate(Verdict.SKIPPED, False, "skipped: no changed file matches 'paths'")
+            results = [SuiteResult(Findings(Suite()), skipped)]
+        elif step == "prepare":
+            return 0
+        else:
+            results = [SuiteResult(f, gate(f, settings)) for f in run_suites(settings, context)]
+    except (Exception, Cancelled) as error:
+        problem = as_problem(error)
+        results = [SuiteResult(Findings(Suite(), failure=problem), could_not_evaluate(problem))]
+    publish(results, context, show_text=bool(settings and settings.show_examples))
+    return int(phrases.job_gate(results).blocks)
+
+
+def run_suites(settings: Settings, context: Context) -> list[Findings]:
+    done: list[Findings] = []
+    with started_job(settings, context) as job:
+        suites = select_suites(settings, job.config)
+        refusal = None
+        for suite in suites:
+            if refusal:
+                done.append(not_run(suite, refusal))
+                continue
+            if len(suites) > 1:
+                runner.log(f"Suite {suite.label} ({len(done) + 1} of {len(suites)})")
+            done.append(evaluate(job, suite))
+            refusal = done[-1] if isinstance(done[-1].problem, Refusal) else None
+    return done
+
+
+def evaluate(job: Job, suite: Suite) -> Findings:
+    stages = [preflight, run_suite, check_slices]
+    if job.settings.hosted:
+        stages += [push, fetch_diff, fetch_policy_check]
+    findings = Findings(suite, command=shlex.join(["evalshift", *run_arguments(job, suite)]))
+    for stage in stages:
+        try:
+            findings = stage(job, findings)
+        except (Exception, Cancelled) as error:
+            findings = replace(findings, failure=as_problem(error))
+        if findings.problem:
+            break
+    return with_honest_slices(findings)
+
+
+def not_run(suite: Suite, refused: Findings) -> Findings:
+    problem = Stop(f"not run, as it would end like {refused.suite.label}")
+    if refused.failure:
+        return Findings(suite, failure=problem)
+    return Findings(suite, shortfall=problem)
+
+
+def as_problem(error: BaseException) -> ActionError:
+    if isinstance(error, ActionError):
+        return error
+    if isinstance(error, Cancelled):
+        return CANCELLED
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return ActionError(
+        f"the action crashed: {type(error).__name__} in {Path(where.filename).name}:{where.lineno}",
+        "Re-run the job. If it happens again, please open an issue with this log.",
+        redact(str(error)),
+    )
+
+
+def why_abandoned() -> ActionError:
+    if os.environ.get("EVALSHIFT_ACTION_JOB_STATUS") == "cancelled":
+        return CANCELLED
+    return ActionError(
+        "the action ended without a result: setting up Python failed, or its process was killed",
+        "See the failed step in the job's log, and check 'python-version'.",
+    )
+
+
+# 1. Preflight
+
+
+def prepare(settings: Settings, context: Context) -> bool:
+    """All that comes before the install. False when `paths` skips this pull request."""
+    warn_about_inputs(settings)
+    if changes_nothing_relevant(settings, context):
+        return False
+    check_ready_to_run(settings, context.secrets_withheld_from)
+    check_checkout(context, settings.config)
+    if github := github_api(context, OPENING_SECONDS):
+        running = own_section(context, Gate(Verdict.RUNNING, False, "the suite is running"))
+        with suppress(RequestError):  # the final status will say what is wrong
+            set_statuses(github, context, running)
+    response_cache.start_empty(context)
+    environment = f"evalshift-cli-{install_cli.identity(settings.version)}-"
+    responses = response_cache.key_prefix(settings, context)
+    runner.set_outputs(
+        {
+            "cli-path": str(cli_directory(settings, context)),
+            "cli-prefix": environment,
+            "cli-key": f"{environment}{context.run_number}",
+            "responses-path": str(response_cache.response_file(context)),
+            "responses-prefix": "" if context.is_rerun else responses,
+            "responses-key": responses and responses + secrets.token_hex(8),
+        }
+    )
+    return True
+
+
+def changes_nothing_relevant(settings: Settings, context: Context) -> bool:
+    github = github_api(context, OPENING_SECONDS)
+    if not (settings.paths and context.pull_number and github):
+        return False
+    if (context.changed_files or 0) >= LISTED_FILES_LIMIT:
+        return False
+    count = 0
+    try:
+        for file in github.pages(f"{repo(context)}/pulls/{context.pull_number}/files?per_page=100"):
+            count += 1
+            names = [file.raw("filename"), *filter(None, [file.raw("previous_filename")])]
+            if any(
+                settings.paths.matches(name) or always_matters(name, settings) for name in names
+            ):
+                return False
+    except RequestError as error:
+        runner.warn(f"could not list the changed files ({error}); running the suite")
+        return False
+    return 0 < count < LISTED_FILES_LIMIT and context.changed_files in (None, count)
+
+
+def always_matters(changed: str, settings: Settings) -> bool:
+    config, suite = (
+        PurePosixPath(Path(os.path.relpath(path or ".")).as_posix())
+        for path in (settings.config, settings.suite)
+    )
+    path = PurePosixPath(changed)
+    is_suite_data = path.suffix == ".jsonl" or ".evalshift" in path.parts
+    return (
+        path in (config, suite, PurePosixPath(""))
+        or path.is_relative_to(".github/workflows")
+        or (is_suite_data and path.is_relative_to(config.parent))
+    )
+
+
+def preflight(job: Job, findings: Findings) -> Findings:
+    settings, project = job.settings, job.config.project
+    if not settings.hosted:
+        if settings.fail_on == "policy" and settings.require_policy and not job.config.has_policy:
+            raise Refusal(phrases.POLICY_REQUIRED, "Nothing was spent.")
+    elif not project:
+        raise Stop(
+            f"'{settings.config}' has no project:, so the run could not be pushed",
+            "Add project: <org>/<project> to it, or set hosted: false.",
+        )
+    check_evaluators(job.config, findings.suite)
+    if settings.hosted:
+        plan = {
+            "project_slug": project,
+            "repo_private": settings.repo_private,
+            "parallelism": PREFLIGHT_PARALLELISM,
+        }
+        try:
+            job.hosted.send("POST", "/runs/preflight", plan)
+        except RequestError as error:
+            heed_preflight(error, settings, project)
+    return findings
+
+
+def heed_preflight(error: RequestError, settings: Settings, project: str) -> None:
+    """Stops on billing and on answers that the push would repeat; goes on past an outage."""
+    host = settings.host
+    if error.status == 402:
+        raise payloads.plan_denial(error)
+    if error.status == 401:
+        cause = f"hosted EvalShift at {host} rejected the token (HTTP 401): {error.said}"
+        raise Stop(cause, advice.KEY_ADVICE)
+    if advice.is_suspension(error):
+        raise Stop(advice.hosted_failure(error), advice.SUSPENDED_ADVICE)
+    if error.status == 403:
+        cause = f"hosted EvalShift refused the plan preflight (HTTP 403): {error.said}"
+        raise Stop(cause, advice.missing_permission("run:create"))
+    if error.status == 404 and not settings.create_project:
+        raise Stop(
+            f"hosted EvalShift has no project '{project}' this token can reach (HTTP 404), and "
+            "create-project: false forbids the push to create it.",
+            "Check project: in the config, create it in the web app, or use a key that reaches it.",
+        )
+    if error.status == 404:
+        message = (
+            f"project '{project}' is not on hosted EvalShift yet, or this token cannot see it "
+            "(HTTP 404); the first push creates it, if the token may create projects"
+        )
+        runner.annotate("notice", message, "EvalShift preflight")
+    elif error.status == 405:
+        runner.warn(
+            f"plan preflight skipped: hosted EvalShift at {host} predates POST /runs/preflight "
+            "(HTTP 405); the push still checks the plan"
+        )
+    else:
+        runner.warn(f"plan preflight skipped: {advice.hosted_failure(error)}")
+
+
+# 2. The CLI
+
+
+def cli_directory(settings: Settings, context: Context) -> Path:
+    return context.scratch / f"cli-{settings.version}"
+
+
+def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
+    environment = job_environment(context.github_token) | response_cache.private_home(context)
+    # Wide enough that the CLI prints the run's URL on one line.
+    environment["COLUMNS"] = "512"
+    if settings.hosted:
+        environment |= {"EVALSHIFT_HOST": settings.host, "EVALSHIFT_TOKEN": settings.token}
+    if context.branch:
+        environment["GITHUB_HEAD_REF"] = context.branch
+    if context.event_name == "pull_request_target":
+        environment["GITHUB_SHA"] = context.commit
+    base = Path(environment.get("EVALSHIFT_DIR") or ".evalshift")
+    if toolsets := gather_toolsets(settings.config, base, context.scratch / "toolsets"):
+        environment["EVALSHIFT_DIR"] = str(toolsets)
+    return environment
+
+
+@contextmanager
+def started_job(settings: Settings, context: Context) -> Iterator[Job]:
+    directory, identity = cli_directory(settings, context), install_cli.identity(settings.version)
+    cli = Cli(directory, cli_environment(settings, context))
+    with ExitStack() as stack:
+        stack.callback(cli.stop)
+        if seal.is_sealed(directory):
+            cli.start()
+        restored = seal.is_intact(directory, identity)
+        if not restored:
+            cli.stop()
+            install_cli.install(directory, settings.version)
+            stack.enter_context(install_cli.compiling(directory))
+            cli.start()
+        response_cache.discard_if_damaged(context)
+        config = read_config(settings.config, directory)
+        if not config.caches_responses:
+            runner.set_outputs({"keep-responses": "false"})
+        yield Job(settings, context, config, cli, Api(settings.host, settings.token))
+    response_cache.discard_if_damaged(context)
+    if not restored:
+        seal.seal(directory, identity)
+        runner.set_outputs({"built-cli": "true"})
+
+
+def selection(job: Job, suite: Suite) -> list[str]:
+    chosen = ["--suite-name", suite.name] if suite.name else ["--suite", suite.path]
+    return ["--config", job.settings.config, *chosen]
+
+
+def run_arguments(job: Job, suite: Suite) -> list[str]:
+    # `all` is the one name for `compare` that every release answers to.
+    return ["all", "--yes", *selection(job, suite)]
+
+
+class Shortfall(Exception):
+    """Stops a run that can no longer give a verdict."""
+
+    def __init__(self, problem: ActionError) -> None:
+        self.problem = problem
+
+
+def run_suite(job: Job, findings: Findings) -> Findings:
+    progress = Progress()
+
+    def watch() -> None:
+        progress.update()
+        if progress.ledger:
+            stop_if_wasteful(job, progress.ledger)
+
+    runner.log(f"Running {findings.command}")
+    try:
+        finished = job.cli.run(run_arguments(job, findings.suite), watch=watch)
+        watch()
+        if finished.code:
+            raise advice.cli_failure(finished, findings.command)
+        ledger = progress.settle_on(last_match(r"run +(r_\S+)", finished))
+        if ledger is None:
+            raise ActionError(f"no local EvalShift runs found in {run_files.RUNS.resolve()}")
+    except Shortfall as stopped:
+        findings = replace(findings, shortfall=stopped.problem)
+    except (ActionError, Cancelled) as error:
+        findings = replace(findings, failure=as_problem(error))
+    progress.update()
+    if progress.ledger is None:
+        return findings
+    scrub_directory(progress.ledger.directory)
+    run = progress.ledger.run_so_far()
+    if findings.problem:
+        return replace(findings, run=run)
+    return judged_run(job, findings, run_files.read_scored(run, job.config.has_policy))
+
+
+def last_match(pattern: str, finished: Finished) -> str:
+    matches = (re.fullmatch(pattern, line.strip()) for line in reversed(finished.lines))
+    return next((match[1] for match in matches if match), "")
+
+
+def stop_if_wasteful(job: Job, ledger: run_files.CallLedger) -> None:
+    cap, spent = job.config.max_cost_usd, ledger.spend.live_usd
+    if cap is not None and spent > cap:
+        cause = (
+            f"stopped at {phrases.dollars(spent)} of live spend, over defaults.max_cost_usd of "
+            f"{phrases.dollars(cap)}, after {ledger.done_calls} of {ledger.expected_calls} calls"
+        )
+        raise Shortfall(ActionError(cause, "Raise defaults.max_cost_usd, or shrink the suite."))
+    limit = job.settings.max_error_rate
+    if ledger.most_failures > max(EARLY_STOP_ERRORS, limit * ledger.expected_calls / 2):
+        run = ledger.run_so_far()
+        job.cli.stop()
+        response_cache.forget_unpaired(job.context, run.source_model, run.target_model)
+        failing = [tally for tally in run.calls if tally.failed]
+        raise Shortfall(advice.too_many_errors(failing, limit, ", so the run was stopped early"))
+
+
+def judged_run(job: Job, findings: Findings, run: Run) -> Findings:
+    settings = job.settings
+    for tallies in (run.calls, run.pairs):
+        if over := [t for t in tallies if t.total and t.failed / t.total > settings.max_error_rate]:
+            response_cache.forget_unpaired(job.context, run.source_model, run.target_model)
+            shortfall = advice.too_many_errors(over, settings.max_error_rate)
+            return replace(findings, run=run, shortfall=shortfall)
+    uses_policy = settings.fail_on == "policy" or not settings.hosted
+    return replace(findings, run=run, decision=run.decision or NO_POLICY if uses_policy else None)
+
+
+def check_slices(job: Job, findings: Findings) -> Findings:
+    """Has the CLI judge each declared slice alone, as it counts them over the whole suite."""
+    run = findings.run
+    if run is None or (run.decision and counts_per_slice(run.decision)):
+        return findings
+    declared = job.config.declared_slices if findings.decision else ()
+    if not declared:
+        return replace(findings, slices=SliceCheck())
+    budgets = []
+    with tempfile.TemporaryDirectory(dir=job.context.scratch) as base:
+        for tag, copy in run_files.copy_slices(run, declared, Path(base)).items():
+            arguments = ["analyze", copy.name, "--config", job.settings.config]
+            finished = job.cli.run([*arguments, "--runs-base", str(copy.parent)], relay=False)
+            if finished.code:
+                raise advice.cli_failure(finished, f"evalshift analyze, for the {tag} slice")
+            budgets += [row for row in run_files.read_decision(copy).budgets if row.scope == tag]
+    measured = {row.scope for row in budgets}
+    # A tag may belong to one of the config's other suites.
+    absent = () if len(job.config.suites.values) > 1 else declared
+    unmeasured = tuple(tag for tag in absent if tag not in measured)
+    return replace(findings, slices=SliceCheck(tuple(budgets), unmeasured))
+
+
+def counts_per_slice(decision: Decision) -> bool:
+    """A CLI that counts over the whole suite gives every slice the suite's number of calls."""
+    whole = {row.name: row.denominator for row in decision.budgets if row.scope == OVERALL}
+    rows = [row for row in decision.budgets if row.scope != OVERALL and row.denominator]
+    shared = {row.scope for row in rows if row.denominator == whole.get(row.name)}
+    return any(row.scope not in shared for row in rows)
+
+
+def with_honest_slices(findings: Findings) -> Findings:
+    """Replaces each whole-suite figure that stands under a slice's name."""
+    decision, check = findings.decision, findings.slices
+    if decision is None or check is None:
+        return findings
+    misnamed = [row for row in decision.budgets if row.scope != OVERALL]
+    breached = {re.escape(row.scope) for row in misnamed if row.breached}
+    quoted = re.compile("|".join([r"'[^']+' slice", *(rf"\b{name}\b" for name in breached)]))
+    reason = decision.reason
+    if breached and quoted.search(reason):
+        reason = "a slice's limit was exceeded by the figure for the whole suite"
+    tips = tuple(line for line in decision.advice if not quoted.search(line))
+    overruled = decision.status != "fail" and any(row.breached for row in check.budgets)
+    honest = replace(
+        decision,
+        reason=reason,
+        advice=() if overruled else tips,
+        budgets=(*(row for row in decision.budgets if row.scope == OVERALL), *check.budgets),
+    )
+    return replace(findings, decision=honest)
+
+
+def push(job: Job, findings: Findings) -> Findings:
+    assert findings.run
+    arguments = ["push", findings.run.directory.name, *selection(job, findings.suite)]
+    arguments += [] if job.settings.create_project else ["--no-create-project"]
+    deadline = time.monotonic() + PUSH_SECONDS
+    for backoff in (*PUSH_BACKOFF_SECONDS, PUSH_SECONDS):
+        finished = job.cli.run(
+            arguments, seconds=min(PUSH_SECONDS / 2, deadline - time.monotonic())
+        )
+        if not finished.code:
+            return pushed(findings, last_match(r"(https?://\S+)", finished))
+        if refusal := advice.push_refusal(finished):
+            raise refusal
+        if time.monotonic() + backoff >= deadline:
+            break
+        runner.warn(f"the push failed; sending the same run again in {backoff:g} s")
+        time.sleep(backoff)
+    raise advice.push_failure(finished, shlex.join(["evalshift", *arguments]))
+
+
+def pushed(findings: Findings, url: str) -> Findings:
+    fix = "Run the same push locally to see what it prints."
+    if not transport.origin(url):
+        raise ActionError("evalshift push did not print a hosted run URL", fix)
+    uuid = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+    found = re.search(rf"/app/[^/]+/[^/]+/runs/({uuid})(?:/|$)", urlsplit(url).path)
+    if not found:
+        cause = f"could not read a server run id out of the hosted run URL: {redact(url)}"
+        raise ActionError(cause, fix)
+    return replace(findings, run_url=redact(url), run_id=found[1])
+
+
+# 3. Hosted EvalShift
+
+
+def fetch_diff(job: Job, findings: Findings) -> Findings:
+    if not job.context.base_branch:
+        return findings
+    branch = quote(job.context.base_branch, safe="")
+    try:
+        baseline = job.hosted.get(f"/runs/{findings.run_id}/baseline-compatible?branch={branch}")
+        if not (link := payloads.diff_link(baseline)):
+            return findings
+        elsewhere = transport.origin(link) not in (None, transport.origin(job.settings.host))
+        answer = (Api(link) if elsewhere else job.hosted).get(link)
+        diff = payloads.diff(answer, payloads.web_url(baseline, "web_diff_url"))
+    except RequestError as error:
+        reason = advice.hosted_failure(error)
+        runner.warn(f"the baseline diff is unavailable: {reason}")
+        return replace(findings, diff_error=reason)
+    return replace(findings, diff=diff)
+
+
+def fetch_policy_check(job: Job, findings: Findings) -> Findings:
+    if job.settings.fail_on != "policy":
+        return findings
+    try:
+        decision = payloads.hosted_decision(job.hosted.get(f"/runs/{findings.run_id}/policy-check"))
+    except RequestError as error:
+        reason = advice.hosted_failure(error)
+        runner.warn(f"hosted policy check failed: {reason}; falling back to fail-on: regression")
+        return replace(findings, policy_error=reason)
+    return replace(findings, decision=decision)
+
+
+# 4. The gate
+
+
+def gate(findings: Findings, settings: Settings) -> Gate:
+    if findings.failure:
+        own = findings.run and findings.run.decision
+        return could_not_evaluate(findings.failure, own.status if own else "")
+    if findings.shortfall:
+        judged = could_not_evaluate(findings.shortfall)
+    elif settings.fail_on in DIFF_MODES:
+        judged = diff_gate(findings, settings.fail_on)
+    elif findings.policy_error:
+        judged = fallback_gate(findings, settings)
+    elif findings.decision:
+        judged = policy_gate(findings, findings.decision, settings)
+    else:
+        judged = report_only_gate(findings)
+    return replace(judged, blocks=False) if settings.fail_on == "never" else judged
+
+
+def could_not_evaluate(problem: ActionError, own_verdict: str = "") -> Gate:
+    reason = redact(problem.cause)
+    if own_verdict:
+        reason = f"the run's own verdict is {own_verdict}, but {reason}"
+    elif not isinstance(problem, Stop | PlanDenied):
+        reason = f"could not evaluate: {reason}"
+    return Gate(Verdict.ERROR, True, reason)
+
+
+def diff_gate(findings: Findings, mode: str) -> Gate:
+    diff = findings.diff
+    unavailable = "could not evaluate: the baseline diff was unavailable"
+    if findings.diff_error:
+        return Gate(Verdict.ERROR, True, unavailable)
+    if diff is None:
+        return Gate(Verdict.PASS, False, "0 regression(s); there is no baseline to compare with")
+    reason, fails = f"{diff.regressions} regression(s)", diff.regressions > 0
+    if mode == "any-slice-regression":
+        fails = bool(diff.regressed_slices)
+        if not fails and not diff.slices_complete:
+            return Gate(Verdict.ERROR, True, f"{unavailable} for some slices")
+        reason += f", {len(diff.regressed_slices)} regressed slice(s)"
+    return Gate(Verdict.FAIL if fails else Verdict.PASS, fails, reason)
+
+
+def policy_gate(findings: Findings, decision: Decision, settings: Settings) -> Gate:
+    check = findings.slices or SliceCheck()
+    confirmed = [phrases.breach(row) for row in decision.budgets if row.confirmed_breach]
+    why = decision.reason or next(iter([*confirmed, *decision.advice[:1]]), "")
+    because = f": {why}" if why else ""
+    if decision.status == "fail":
+        return Gate(Verdict.FAIL, True, f"the gate failed{because}")
+    if breach := next((row for row in check.budgets if row.confirmed_breach), None):
+        return Gate(Verdict.FAIL, True, f"the gate failed: {phrases.breach(breach)}")
+    if decision.ungated and settings.require_policy and settings.fail_on == "policy":
+        return Gate(Verdict.FAIL, True, phrases.POLICY_REQUIRED)
+    if decision.ungated:
+        return Gate(Verdict.INCONCLUSIVE, settings.require_verdict, phrases.GATE_OFF)
+    if decision.status == "inconclusive":
+        return undecided(why, settings)
+    if decision.status not in ("pass", "conditional_pass"):
+        return undecided(f"unrecognized policy status '{decision.status}'{because}", settings)
+    if doubt := next((row for row in check.budgets if row.breached), None):
+        return undecided(f"{phrases.breach(doubt)}, on too few examples to confirm", settings)
+    if check.unmeasured:
+        return undecided(f"the {check.unmeasured[0]} slice was not measured", settings)
+    if decision.status == "conditional_pass":
+        return Gate(Verdict.CONDITIONAL_PASS, False, f"the gate passed, with caveats{because}")
+    return Gate(Verdict.PASS, False, f"the gate passed: {decision.reason or 'within every budget'}")
+
+
+def undecided(why: str, settings: Settings) -> Gate:
+    required = " and require-verdict is set" if settings.require_verdict else ""
+    reason = f"the gate could not decide{required}" + (f": {why}" if why else "")
+    return Gate(Verdict.INCONCLUSIVE, settings.require_verdict, reason)
+
+
+def fallback_gate(findings: Findings, settings: Settings) -> Gate:
+    """With no hosted verdict, both the diff and the run's own verdict have to allow the merge."""
+    own = policy_gate(findings, findings.decision or NO_POLICY, settings)
+    by_diff = diff_gate(findings, "regression")
+    worse = max(own, by_diff, key=lambda judged: judged.severity)
+    notice = "policy check unavailable, fell back to fail-on: regression"
+    return replace(worse, reason=f"{notice}; {worse.reason}")
+
+
+def report_only_gate(findings: Findings) -> Gate:
+    """Hosted `fail-on: never` asks for no verdict, so it shows the run's own beside the diff."""
+    by_diff = diff_gate(findings, "regression")
+    counted = "the baseline diff was unavailable" if findings.diff_error else by_diff.reason
+    own = findings.run.decision if findings.run else None
+    if own is None or own.status not in list(Verdict):
+        verdict = Verdict.INCONCLUSIVE if findings.diff_error else by_diff.verdict
+        return Gate(verdict, False, counted)
+    return Gate(Verdict(own.status), False, f"{counted}; the run's own verdict is {own.status}")
+
+
+# 5. GitHub
+
+
+def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -> None:
+    """Outputs and the summary first. Nothing here changes the verdict."""
+    runner.ignore_cancel()
+    reports = context.scratch / "reports"
+    paths = [
+        run_files.publish_report(r.findings.run, reports) if r.findings.run else "" for r in results
+    ]
+    runner.set_outputs(report.outputs(results, paths))
+    ran = any(result.findings.run for result in results)
+    section = replace(own_section(context, phrases.job_gate(results)), ran=ran)
+    whole = report.job_report(results, show_text, runner.SUMMARY_LIMIT - FRAME_ROOM)
+    runner.add_summary(own_board(context, replace(section, report=whole)).summary())
+    announce(results, show_text)
+
+    cancelled = any(result.findings.failure is CANCELLED for result in results)
+    seconds = CANCELLED_PUBLISH_SECONDS if cancelled else PUBLISH_SECONDS
+    lead = leading_result(results).findings
+    others: list[Section] | None = None
+    if github := github_api(context, seconds):
+        try:
+            linked = replace(section, url=lead.diff_url or lead.run_url or section.url)
+            others = set_statuses(github, context, linked)
+        except RequestError as error:
+            runner.warn(f"could not set commit status: {advice.github_failure(error, 'statuses')}")
+    if context.pull_number and (github := github_api(context, seconds)):
+        try:
+            update_comment(github, context, section, results, show_text, others)
+        except RequestError as error:
+            reason = advice.github_failure(error, "pull-requests")
+            if context.wants_comment:
+                runner.warn(f"could not upsert PR comment: {reason}")
+    # After a cancel there was little time, so `abandon` gets a turn if the status is not set.
+    runner.set_outputs({"reported": str(others is not None or not cancelled).lower()})
+
+
+def announce(results: Sequence[SuiteResult], show_text: bool) -> None:
+    for result in results:
+        findings, judged = result.findings, result.gate
+        prefix = f"{findings.suite.label}: " if len(results) > 1 else ""
+        runner.log(f"EvalShift {judged.conclusion}: {prefix}{judged.reason}")
+        level = "error" if judged.blocks else "warning"
+        if findings.decision and findings.decision.ungated:
+            runner.annotate("warning", prefix + phrases.NOTHING_GATES, "EvalShift policy gate")
+        if problem := findings.problem:
+            # A provider's error text is the only one that the log does not hold already.
+            evidence = problem.evidence if show_text or findings.failure else ""
+            cause = judged.reason if findings.shortfall else problem.cause
+            runner.annotate(level, "\n".join(filter(None, [prefix + cause, evidence, problem.fix])))
+        elif judged.blocks:
+            runner.annotate(level, prefix + judged.reason)
+        elif judged.verdict is Verdict.INCONCLUSIVE and phrases.GATE_OFF not in judged.reason:
+            runner.annotate(level, f"{prefix}not a pass: {judged.reason}", "EvalShift policy gate")
+
+
+def github_api(context: Context, seconds: float) -> Api | None:
+    if not (context.github_token and context.repository):
+        return None
+    headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+    return Api(context.api_url, context.github_token, headers).within(seconds)
+
+
+def repo(context: Context) -> str:
+    return f"/repos/{context.repository}"
+
+
+def own_section(context: Context, judged: Gate) -> Section:
+    stamp = time.time_ns() // 1_000_000
+    return Section(statuses.job_context(context), context.job_label, judged, stamp, context.job_url)
+
+
+def own_board(context: Context, section: Section) -> Board:
+    return Board(context.commit, context.run_number, {section.job: section})
+
+
+def list_statuses(github: Api, context: Context) -> list[Fields]:
+    path = f"{repo(context)}/commits/{context.commit}/status?per_page=100"
+    return list(github.pages(path, "statuses"))
+
+
+def other_jobs(listed: Sequence[Fields], own: Section) -> list[Section]:
+    return [job for job in map(statuses.section_from, listed) if job and job.job != own.job]
+
+
+def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
+    """Sets this job's status, then makes the required one the worst of all jobs'.
+
+    Each job reads again after it writes, so whichever writes last has seen every result.
+    """
+    path = f"{repo(context)}/statuses/{context.commit}"
+    unrecorded = None
+    try:
+        github.send("POST", path, statuses.job_status(own))
+    except RequestError as error:
+        unrecorded = error
+    written = None
+    for _ in range(MAX_ROUNDS):
+        try:
+            listed = list_statuses(github, context)
+        except RequestError:
+            # Blind, only a pass is unsafe to write: it might cover another job's failure.
+            if own.gate.state != "success":
+                github.send("POST", path, statuses.required_status(own.gate, own.url))
+            raise
+        others = other_jobs(listed, own)
+        board = own_board(context, own).with_sections(others)
+        worst = max(board.sections.values(), key=lambda job: (job.gate.severity, job.job))
+        wanted = statuses.required_status(board.gate, worst.url)
+        if wanted == written or any(statuses.is_posted(wanted, status) for status in listed):
+            break
+        github.send("POST", path, wanted)
+        written = wanted
+    if unrecorded:
+        raise unrecorded
+    return others
+
+
+def update_comment(
+    github: Api,
+    context: Context,
+    own: Section,
+    results: Sequence[SuiteResult],
+    show_text: bool,
+    others: Sequence[Section] | None,
+) -> None:
+    """Puts this job's section in the shared comment. `others` is None if statuses are unreadable.
+
+    GitHub has no conditional write, so a job that is not alone reads the comment again until it
+    has stayed right. With `comment: false` a job starts no comment, but keeps its siblings' true.
+    """
+    prefix = statuses.trigger_prefix(context)
+    siblings = [job for job in others or () if job.job.startswith(prefix)]
+    if context.wants_comment:
+        room = (COMMENT_LIMIT - FRAME_ROOM) // (len(siblings) + 1)
+        own = replace(own, report=report.job_report(results, show_text, room))
+    elif not siblings:
+        return
+    may_create = context.wants_comment and any(
+        result.gate.verdict is not Verdict.SKIPPED and not isinstance(result.findings.problem, Stop)
+        for result in results
+    )
+    board = own_board(context, own).with_sections(siblings)
+    comment = find_comment(github, context)
+    calm_reads = failed_posts = 0
+    for _ in range(MAX_ROUNDS):
+        found = parse_board(comment.raw("body"))
+        if (not comment and not may_create) or is_outdated(github, context, own, found):
+            return
+        if found.commit == board.commit:
+            board = board.with_sections(
+                job for job in found.sections.values() if job.job != own.job
+            )
+        body = {"body": board.comment()}
+        if not comment:
+            try:
+                comment = github.send("POST", comments_path(context), body, once=True)
+            except RequestError as error:
+                failed_posts += 1
+                if not error.may_have_landed or failed_posts > len(transport.BACKOFF_SECONDS):
+                    raise
+                time.sleep(transport.BACKOFF_SECONDS[failed_posts - 1])
+                comment = find_comment(github, context)
+                continue
+            if failed_posts or not comment.count("id") or may_be_raced(github, context, board, own):
+                comment = find_comment(github, context)
+                continue
+            return
+        if not found.shows(parse_board(body["body"])):
+            github.send("PATCH", comment_path(context, comment), body)
+            calm_reads = 0
+        if calm_reads == 2 or not may_be_raced(github, context, board, own):
+            return
+        calm_reads += 1
+        time.sleep(SETTLE_SECONDS * random.uniform(0.5, 1))
+        comment = github.get(comment_path(context, comment))
+    raise RequestError("other jobs kept rewriting it")
+
+
+def comments_path(context: Context) -> str:
+    return f"{repo(context)}/issues/{context.pull_number}/comments"
+
+
+def comment_path(context: Context, comment: Fields) -> str:
+    return f"{repo(context)}/issues/comments/{comment.count('id')}"
+
+
+def find_comment(github: Api, context: Context) -> Fields:
+    """Our oldest comment, or an empty one. Later copies, left by a race, are deleted."""
+    marked = [
+        comment
+        for comment in github.pages(f"{comments_path(context)}?per_page=100")
+        if comment.raw("body").startswith(MARKER) and comment.count("id")
+    ]
+    by_people = any(comment["user"].raw("type") == "User" for comment in marked)
+    login = token_login(github) if by_people else None
+    ours = [c for c in marked if c["user"].raw("type") == "Bot" or c["user"].raw("login") == login]
+    for copy in ours[1:]:
+        same_author = copy["user"].raw("login") == ours[0]["user"].raw("login")
+        if same_author or parse_board(copy.raw("body")).commit:
+            with suppress(RequestError):  # another job may have deleted it first
+                github.send("DELETE", comment_path(context, copy))
+    return ours[0] if ours else Fields(None)
+
+
+def token_login(github: Api) -> str | None:
+    """A personal token's user. GitHub refuses to answer for a workflow's or an app's token."""
+    try:
+        return github.get("/user").raw("login") or None
+    except RequestError as error:
+        if error.status in (401, 403, 404):
+            return None
+        raise
+
+
+def is_outdated(github: Api, context: Context, own: Section, found: Board) -> bool:
+    """Whether the pull request has moved on, so that the comment belongs to a newer commit."""
+    try:
+        head = github.get(f"{repo(context)}/pulls/{context.pull_number}")["head"].raw("sha")
+    except RequestError:
+        head = ""
+    is_newer = found.commit != context.commit and found.run_number > context.run_number
+    if not head or head == context.commit:
+        return not head and is_newer
+    # A push cancels the job before it, whose error still has to replace an older green.
+    replaces_older = own.gate.verdict is Verdict.ERROR and found.sections and not is_newer
+    return found.commit == head or not replaces_older
+
+
+def may_be_raced(github: Api, context: Context, board: Board, own: Section) -> bool:
+    """A job sets its final status before it reads the comment; one still running is no threat."""
+    try:
+        others = other_jobs(list_statuses(github.within(OPENING_SECONDS), context), own)
+    except RequestError:
+        return context.in_matrix or len(board.sections) > 1
+    return any(job.gate.verdict is not Verdict.RUNNING for job in others)
+
+
+if __name__ == "__main__":
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    known = sys.argv[1:] in ([], ["prepare"], ["run"], ["abandon"])
+    sys.exit(main(*sys.argv[1:]) if known else __doc__)

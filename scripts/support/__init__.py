@@ -1,0 +1,1 @@
+"""What the entry scripts share. Nothing here imports them."""

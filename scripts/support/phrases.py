@@ -1,0 +1,130 @@
+"""Verdicts, budgets and figures as a person would say them. Plain text; pure."""
+
+from collections.abc import Sequence
+
+from support.markdown import one_line
+from support.results import OVERALL, Budget, Gate, SuiteResult, Tally, Verdict, worst_gate
+
+STATUS_DESCRIPTION_LIMIT = 140
+
+NO_POLICY = "no migration policy was pushed with this run"
+ADD_POLICY = "add migration_policy to evalshift.yaml"
+GATE_OFF = f"the gate is off — {NO_POLICY}; {ADD_POLICY}"
+POLICY_REQUIRED = f"{NO_POLICY} and require-policy is set; {ADD_POLICY}"
+NOTHING_GATES = f"{NO_POLICY}, so nothing gates this PR; {ADD_POLICY} and push again"
+
+_VERDICTS = {
+    Verdict.SKIPPED: "⏭️ skipped",
+    Verdict.PASS: "✅ passed",
+    Verdict.CONDITIONAL_PASS: "✅ passed, with caveats",
+    Verdict.INCONCLUSIVE: "⚠️ undecided",
+    Verdict.RUNNING: "⏳ still running",
+    Verdict.ERROR: "🚫 could not evaluate",
+    Verdict.FAIL: "❌ failed",
+}
+_RATE_BUDGETS = {
+    "max_overall_regression_rate": "Regression rate",
+    "min_equivalence_rate": "Same or better",
+    "max_tool_argument_drift": "Tool argument drift",
+    "max_tool_divergence": "Different tools called",
+    "max_cost_increase": "Cost increase",
+    "max_latency_increase": "Latency increase",
+}
+_COUNT_BUDGETS = {
+    "max_critical_regressions": "Critical regressions",
+    "max_invariant_violations": "Trace rules broken",
+}
+
+
+def verdict(gate: Gate) -> str:
+    words = _VERDICTS[gate.verdict]
+    if gate.verdict is Verdict.INCONCLUSIVE and gate.blocks:
+        return f"{words}, which blocks the merge"
+    if gate.verdict in (Verdict.INCONCLUSIVE, Verdict.ERROR, Verdict.FAIL) and not gate.blocks:
+        return f"{words}, not blocking"
+    return words
+
+
+def combine(labelled: Sequence[tuple[str, Gate]], noun: str) -> Gate:
+    """One gate for several suites or jobs: the worst, saying whose it is."""
+    worst = worst_gate([gate for _, gate in labelled])
+    if len(labelled) == 1:
+        return worst
+    alike = [label for label, gate in labelled if gate.severity == worst.severity]
+    count = f"{len(alike)} of {len(labelled)} {noun}s"
+    if worst.verdict is Verdict.PASS:
+        return Gate(worst.verdict, worst.blocks, f"{count} passed")
+    return Gate(worst.verdict, worst.blocks, f"{alike[0]} ({count}): {worst.reason}")
+
+
+def job_gate(results: Sequence[SuiteResult]) -> Gate:
+    return combine([(result.findings.suite.label, result.gate) for result in results], "suite")
+
+
+def status_text(text: str, limit: int = STATUS_DESCRIPTION_LIMIT) -> str:
+    """GitHub refuses a longer one, and any character above U+FFFF."""
+    return "".join(c if c <= "\uffff" else "\ufffd" for c in one_line(text, limit))
+
+
+def percent(share: float, digits: int = 1) -> str:
+    return f"{round(share * 100, digits):g}%"
+
+
+def points(delta: float | None) -> str:
+    if delta is None or abs(delta) > 1e6:
+        return "n/a"
+    rounded = round(delta * 100)
+    return f"{rounded:+d} pts" if rounded > 0 else f"{rounded} pts"
+
+
+def number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.4g}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.4f}"
+
+
+def budget_label(budget: Budget) -> str:
+    return (_RATE_BUDGETS | _COUNT_BUDGETS).get(budget.name, "")
+
+
+def _budget_value(budget: Budget, value: float | None) -> str:
+    if value is None or budget.name not in _RATE_BUDGETS:
+        return number(value)
+    # A narrow breach must not round to "5%, allowed 5%".
+    too_close = percent(budget.observed or 0) == percent(budget.allowed or 0)
+    return percent(value, 4 if too_close else 1)
+
+
+def observed(budget: Budget) -> str:
+    if budget.unmeasured:
+        return "n/a"
+    value = _budget_value(budget, budget.observed)
+    if budget.interval is None:
+        return value
+    low, high = (_budget_value(budget, bound) for bound in budget.interval)
+    return f"{value} (95% interval {low} to {high})"
+
+
+def allowed(budget: Budget) -> str:
+    bound = {"min_": "at least ", "max_": "at most "}.get(budget.name[:4], "")
+    return "n/a" if budget.allowed is None else bound + _budget_value(budget, budget.allowed)
+
+
+def budget_result(budget: Budget) -> str:
+    if budget.unmeasured:
+        return "not measured"
+    result = {True: "pass", False: "fail", None: "unknown"}[budget.passed]
+    return result if budget.conclusive else f"{result} (not confident)"
+
+
+def breach(budget: Budget) -> str:
+    label = budget_label(budget).lower() or budget.name
+    where = "" if budget.scope == OVERALL else f" in the {budget.scope} slice"
+    return f"{label}{where} is {_budget_value(budget, budget.observed)}, allowed {allowed(budget)}"
+
+
+def failures(tally: Tally) -> str:
+    outcome = "errored" if tally.subject.endswith("calls") else "went unscored"
+    return f"{tally.failed} of {tally.total} {tally.subject} {outcome}"

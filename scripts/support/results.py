@@ -1,0 +1,251 @@
+"""The values that flow from a run to its report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+OVERALL = "overall"
+
+
+class ActionError(Exception):
+    """Something the user has to know about: what happened and what to do.
+
+    `evidence` is a provider's or the CLI's own text. It can quote the suite, so it is kept
+    apart from our words and withheld wherever examples are.
+    """
+
+    def __init__(self, cause: str, fix: str = "", evidence: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fix = fix
+        self.evidence = evidence
+
+
+class Refusal(ActionError):
+    """An error that every further suite would run into as well."""
+
+
+class Stop(Refusal):
+    """A refusal that replaces an earlier comment but starts none."""
+
+
+class PlanDenied(Refusal):
+    """Hosted EvalShift answered the preflight with 402."""
+
+    def __init__(self, cause: str, details: Sequence[tuple[str, str]], upgrade_url: str) -> None:
+        super().__init__(cause, f"Upgrade: {upgrade_url}" if upgrade_url else "")
+        self.details = details
+        self.upgrade_url = upgrade_url
+
+
+class Cancelled(BaseException):
+    """The runner cancelled the job. No `except Exception` may swallow it."""
+
+
+class Verdict(StrEnum):
+    """From best to worst."""
+
+    SKIPPED = "skipped"
+    PASS = "pass"
+    CONDITIONAL_PASS = "conditional_pass"
+    INCONCLUSIVE = "inconclusive"
+    RUNNING = "running"
+    ERROR = "error"
+    FAIL = "fail"
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What a result means for the merge."""
+
+    verdict: Verdict
+    blocks: bool
+    reason: str
+
+    @property
+    def severity(self) -> tuple[bool, int]:
+        return self.blocks, list(Verdict).index(self.verdict)
+
+    @property
+    def conclusion(self) -> str:
+        return "failure" if self.blocks else "success"
+
+    @property
+    def state(self) -> str:
+        """The commit status state."""
+        if self.verdict is Verdict.RUNNING:
+            return "pending"
+        return "error" if self.blocks and self.verdict is Verdict.ERROR else self.conclusion
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A `suites:` key, or else a path as the user typed it."""
+
+    name: str = ""
+    path: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.name or self.path
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    scope: str
+    observed: float | None
+    allowed: float | None
+    passed: bool | None
+    conclusive: bool
+    interval: tuple[float, float] | None
+    denominator: int | None
+
+    @property
+    def breached(self) -> bool:
+        return self.passed is False
+
+    @property
+    def confirmed_breach(self) -> bool:
+        return self.breached and self.conclusive
+
+    @property
+    def unmeasured(self) -> bool:
+        """The CLI passes a budget that it had nothing to measure with."""
+        return self.passed is True and (self.denominator == 0 or not self.conclusive)
+
+
+@dataclass(frozen=True)
+class BlockingRegression:
+    prompt: str
+    evaluator: str
+    slice: str
+    severity: str
+    delta: float | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A policy verdict, from hosted EvalShift or from the run's own files."""
+
+    status: str
+    source: str
+    reason: str = ""
+    advice: tuple[str, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    blocking: tuple[BlockingRegression, ...] = ()
+
+    @property
+    def ungated(self) -> bool:
+        return self.status == "inconclusive" and self.source == "none"
+
+
+NO_POLICY = Decision("inconclusive", "none")
+
+
+@dataclass(frozen=True)
+class SliceCheck:
+    """The declared slices' budgets, counted again over each slice's own examples."""
+
+    budgets: tuple[Budget, ...] = ()
+    unmeasured: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many of one model's calls, or one blocking evaluator's pairs, gave no result."""
+
+    subject: str
+    failed: int
+    total: int
+    commonest_error: str
+
+
+@dataclass(frozen=True)
+class Spend:
+    live_calls: int = 0
+    live_usd: float = 0.0
+    replayed_calls: int = 0
+    replayed_usd: float = 0.0
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    evaluator: str
+    source_score: float | None
+    target_score: float | None
+    delta: float
+    input: str
+    source_output: str
+    target_output: str
+    tool_changes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the CLI left on disk. A run that was stopped has no scores and no decision."""
+
+    directory: Path
+    source_model: str
+    target_model: str
+    suite_file: Path
+    spend: Spend
+    calls: tuple[Tally, ...]
+    pairs: tuple[Tally, ...] = ()
+    decision: Decision | None = None
+    examples: tuple[Example, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The hosted comparison with a baseline run."""
+
+    url: str
+    regressions: int
+    pass_rate_delta: float | None
+    regressed_slices: tuple[tuple[str, float], ...]
+    slices_complete: bool
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that is known about one suite. The stages fill it in and the gate reads it."""
+
+    suite: Suite
+    command: str = ""
+    run: Run | None = None
+    slices: SliceCheck | None = None  # None where the CLI's own figures are per slice
+    run_url: str = ""
+    run_id: str = ""
+    diff: Diff | None = None
+    diff_error: str = ""
+    decision: Decision | None = None
+    policy_error: str = ""
+    # A shortfall is a run that measured too little, which `fail-on: never` lets through.
+    shortfall: ActionError | None = None
+    failure: ActionError | None = None
+
+    @property
+    def problem(self) -> ActionError | None:
+        return self.failure or self.shortfall
+
+    @property
+    def diff_url(self) -> str:
+        return self.diff.url if self.diff else ""
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    findings: Findings
+    gate: Gate
+
+
+def worst_gate(gates: Sequence[Gate]) -> Gate:
+    return max(gates, key=lambda gate: gate.severity)
+
+
+def leading_result(results: Sequence[SuiteResult]) -> SuiteResult:
+    """The suite whose links stand for the job: the first that blocks, else the first."""
+    return next((result for result in results if result.gate.blocks), results[0])

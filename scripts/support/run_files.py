@@ -1,0 +1,216 @@
+"""Reads a run directory. Its line files are streamed, so memory does not follow their size."""
+
+import json
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from support import payloads
+from support.fields import Fields
+from support.redaction import redact
+from support.results import ActionError, Decision, Example, Run, Spend, Tally
+
+RUNS = Path(".evalshift", "runs")
+WORST_EXAMPLES = 5
+_KEPT_ERROR_CHARACTERS = 400
+_KEPT_ERROR_KINDS = 1000
+
+
+def _read(path: Path) -> Fields:
+    return Fields(json.loads(path.read_bytes()))
+
+
+def run_directories() -> set[Path]:
+    return {state.parent for state in RUNS.glob("*/state.json")}
+
+
+@dataclass
+class _Count:
+    total: int = 0
+    failed: int = 0
+    errors: Counter[str] = field(default_factory=Counter)
+
+    def add(self, error: str | None) -> None:
+        self.total += 1
+        if error is None:
+            return
+        self.failed += 1
+        if error in self.errors or len(self.errors) < _KEPT_ERROR_KINDS:
+            self.errors[error] += 1
+
+    def tally(self, subject: str) -> Tally:
+        commonest = max(self.errors, key=self.errors.__getitem__, default="")
+        return Tally(subject, self.failed, self.total, redact(commonest)[:_KEPT_ERROR_CHARACTERS])
+
+
+class CallLedger:
+    """Follows `raw.jsonl` as the CLI appends to it."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._state = _read(directory / "state.json")
+        self.expected_calls = self._state.count("total_evaluations") or 0
+        self.spend = Spend()
+        self._roles = {"source": _Count(), "target": _Count()}
+        self._offset = 0
+
+    @property
+    def done_calls(self) -> int:
+        return sum(role.total for role in self._roles.values())
+
+    @property
+    def most_failures(self) -> int:
+        return max(role.failed for role in self._roles.values())
+
+    def catch_up(self) -> None:
+        path = self.directory / "raw.jsonl"
+        if not path.exists():
+            return
+        calls = [self.spend.live_calls, self.spend.replayed_calls]
+        dollars = [self.spend.live_usd, self.spend.replayed_usd]
+        with path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                call = json.loads(line)
+                self._roles[call["role"]].add(call["error"])
+                calls[call["cached"]] += 1
+                dollars[call["cached"]] += call["cost_usd"] or 0
+        self.spend = Spend(calls[False], dollars[False], calls[True], dollars[True])
+
+    def run_so_far(self) -> Run:
+        return Run(
+            directory=self.directory,
+            source_model=self._state["models"].raw("source"),
+            target_model=self._state["models"].raw("target"),
+            suite_file=Path(self._state.raw("suite_path")),
+            spend=self.spend,
+            calls=tuple(count.tally(f"{role} calls") for role, count in self._roles.items()),
+        )
+
+
+def read_decision(directory: Path) -> Decision:
+    return payloads.own_decision(_read(directory / "migration_decision.json"))
+
+
+def read_scored(run: Run, expects_decision: bool) -> Run:
+    """Adds what the CLI wrote after the calls."""
+    try:
+        return replace(
+            run,
+            pairs=_unscored_pairs(run.directory / "scores.jsonl"),
+            decision=read_decision(run.directory) if expects_decision else None,
+            examples=_worst_examples(run.directory / "report.json"),
+        )
+    except (OSError, ValueError, KeyError) as error:
+        raise ActionError(
+            f"the run's files in {run.directory} cannot be read: {error!r}",
+            "Leave out 'evalshift-version' to use the CLI that this action was tested with.",
+        ) from None
+
+
+def _rows(path: Path) -> Iterator[tuple[bytes, Any]]:
+    with path.open("rb") as file:
+        for line in file:
+            if line.strip():
+                yield line, json.loads(line)
+
+
+def _unscored_pairs(scores: Path) -> tuple[Tally, ...]:
+    evaluators: defaultdict[str, _Count] = defaultdict(_Count)
+    pairs_seen: dict[str, tuple[str, str]] = {}
+    for _, row in _rows(scores):
+        name, pair = row["evaluator_name"], (row["prompt_id"], row["example_id"])
+        # An evaluator with two axes writes two rows in a row; evaluators can also share a name.
+        is_second_axis = pairs_seen.get(name) == pair and "." in row["kind"]
+        pairs_seen[name] = pair
+        if row["blocking"] and not is_second_axis:
+            evaluators[name].add(row["error"])
+    return tuple(count.tally(f"{redact(name)} pairs") for name, count in evaluators.items())
+
+
+def _worst_examples(report_path: Path) -> tuple[Example, ...]:
+    def without_table_rows(value: dict[str, object]) -> dict[str, object] | None:
+        return None if "delta_cost_usd" in value else value  # one per example, and never shown
+
+    with report_path.open(encoding="utf-8") as file:
+        report = Fields(json.load(file, object_hook=without_table_rows))
+    sections = report.objects("prompt_sections")
+    drops = [drop for section in sections for drop in section.objects("top_regressions")]
+    worst: dict[tuple[str, str], Fields] = {}
+    for drop in sorted(drops, key=lambda drop: drop.number("delta") or 0):
+        worst.setdefault((drop.raw("prompt_id"), drop.raw("example_id")), drop)
+    shown = list(worst.values())[:WORST_EXAMPLES]
+    return tuple(_example(drop, name_prompt=len(sections) > 1) for drop in shown)
+
+
+def _example(drop: Fields, name_prompt: bool) -> Example:
+    prompt = f"{drop.text('prompt_id')}/" if name_prompt else ""
+    return Example(
+        id=prompt + drop.text("example_id"),
+        evaluator=drop.text("evaluator_name"),
+        source_score=drop.number("source_score"),
+        target_score=drop.number("target_score"),
+        delta=drop.number("delta") or 0,
+        input=drop.text("input_text"),
+        source_output=_output(drop, "source"),
+        target_output=_output(drop, "target"),
+        tool_changes=tuple(diff.text("message") for diff in drop.objects("tool_diffs")),
+    )
+
+
+def _output(drop: Fields, role: str) -> str:
+    calls = [
+        f"{call.raw('tool_name')}({json.dumps(call['arguments'].values, ensure_ascii=False)})"
+        for call in drop[f"{role}_trace"].objects("calls")
+    ]
+    return redact("\n".join(filter(None, [*calls, drop.raw(f"{role}_text")])))
+
+
+def copy_slices(run: Run, tags: tuple[str, ...], base: Path) -> dict[str, Path]:
+    """For each tag with examples, a copy of the run that holds only those."""
+    declared = set(tags)
+    tags_of = {
+        row["id"]: wanted
+        for _, row in _rows(run.suite_file)
+        if (wanted := tuple(declared.intersection(row.get("tags", ()))))
+    }
+    present = {tag for wanted in tags_of.values() for tag in wanted}
+    copies = {
+        tag: base / str(index) / run.directory.name
+        for index, tag in enumerate(tags)
+        if tag in present
+    }
+    for copy in copies.values():
+        copy.mkdir(parents=True)
+        shutil.copy(run.directory / "state.json", copy)
+    for name in ("raw.jsonl", "scores.jsonl"):
+        buffers = {tag: bytearray() for tag in copies}
+        for line, row in _rows(run.directory / name):
+            for tag in tags_of.get(row["example_id"], ()):
+                buffers[tag] += line
+                if len(buffers[tag]) > 1 << 18:
+                    _flush(buffers[tag], copies[tag] / name)
+        for tag, buffer in buffers.items():
+            _flush(buffer, copies[tag] / name)
+    return {tag: copy for tag, copy in copies.items() if (copy / "scores.jsonl").stat().st_size}
+
+
+def _flush(buffer: bytearray, path: Path) -> None:
+    with path.open("ab") as file:
+        file.write(buffer)
+    buffer.clear()
+
+
+def publish_report(run: Run, folder: Path) -> str:
+    """Copies report.html out of `.evalshift`, as upload-artifact leaves hidden folders out."""
+    report = run.directory / "report.html"
+    if not report.is_file():
+        return ""
+    (folder / run.directory.name).mkdir(parents=True, exist_ok=True)
+    return str(shutil.copy(report, folder / run.directory.name))
