@@ -1,0 +1,59 @@
+"""Sets up the locked tools in .cache/, then runs every check. Arguments go to pytest."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from support.results import ActionError
+from support.uv import LOCKS, fetch_uv
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLS_LOCK = LOCKS / "tools.txt"
+
+
+def tools_folder() -> Path:
+    """The folder of programs in an environment made from the lock."""
+    setup = TOOLS_LOCK.read_bytes() + f"{sys.version}{sys.base_prefix}{ROOT}".encode()
+    environment = ROOT / ".cache" / f"tools-{hashlib.sha256(setup).hexdigest()[:12]}"
+    programs = environment / ("Scripts" if os.name == "nt" else "bin")
+    if not (environment / "complete").exists():
+        print("Installing the locked tools", flush=True)
+        shutil.rmtree(environment, ignore_errors=True)
+        with tempfile.TemporaryDirectory() as work:
+            uv = fetch_uv(Path(work))
+            uv.run("venv", environment)
+            uv.pip("install", "--python", environment, "--require-hashes", "-r", TOOLS_LOCK)
+        (environment / "complete").touch()
+    return programs
+
+
+def main(pytest_arguments: list[str]) -> int:
+    try:
+        os.environ["PATH"] = f"{tools_folder()}{os.pathsep}{os.environ['PATH']}"
+    except ActionError as error:
+        print(f"error: {error.cause}\n{error.evidence}\n{error.fix}", file=sys.stderr)
+        return 1
+    checks = [
+        ["ruff", "check", "--quiet"],
+        ["ruff", "format", "--check", "--quiet"],
+        ["mypy"],
+        ["pytest", "--numprocesses=auto", "--maxprocesses=4", *pytest_arguments],
+    ]
+    failed = []
+    for name, *arguments in checks:
+        print(f"$ {name} {' '.join(arguments)}", flush=True)
+        if subprocess.run(
+            [shutil.which(name) or name, *arguments], cwd=ROOT, check=False
+        ).returncode:
+            failed.append(name)
+    if failed:
+        print(f"Failed: {', '.join(failed)}", file=sys.stderr)
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

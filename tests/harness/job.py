@@ -1,0 +1,153 @@
+"""Runs the real helper as a runner would, and gathers what it left behind."""
+
+import itertools
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.environments import PIN, installed
+from loopback import projects
+from loopback.server import Reply
+from loopback.world import HELPER, ROOT, read_outputs
+
+CASES = ROOT / "tests" / "cases"
+QUICK_RETRIES = {
+    "support.transport.BACKOFF_SECONDS": [0.01, 0.01, 0.01],
+    "support.transport.RATE_LIMIT_SECONDS": 0.01,
+    "evalshift_action.PUSH_BACKOFF_SECONDS": [0.01, 0.01],
+    "evalshift_action.SETTLE_SECONDS": 0.05,
+}
+PASSING = projects.examples(8)
+FAILING = projects.examples(6, "SHORT") + projects.examples(2)
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+    outputs: dict
+    summary: str
+
+    @property
+    def log(self):
+        return self.stdout + self.stderr
+
+    def annotations(self, level):
+        found = re.findall(rf"^::{level} .*?::(.*)$", self.stdout, re.MULTILINE)
+        return "\n".join(text.replace("%0A", "\n").replace("%25", "%") for text in found)
+
+    @property
+    def results(self):
+        return json.loads(self.outputs["results"])
+
+
+@dataclass
+class Started:
+    process: subprocess.Popen
+    temporary: Path
+
+    def finish(self):
+        code = self.process.wait(timeout=300)
+        stdout, stderr, summary = (
+            (self.temporary / name).read_text(encoding="utf-8")
+            for name in ("stdout", "stderr", "summary.md")
+        )
+        assert "Traceback" not in stdout + stderr
+        assert "the action crashed" not in stdout
+        return Outcome(code, stdout, stderr, read_outputs(self.temporary / "outputs"), summary)
+
+
+class Job:
+    """Keyword arguments are the action's inputs, with `_` for `-`."""
+
+    def __init__(self, world, folder, cli_environment):
+        self.world = world
+        self.provider, self.hosted, self.github = world.provider, world.hosted, world.github
+        self.folder = folder
+        self.workspace = folder / "workspace"
+        self.cli_environment = cli_environment
+        self.limits = {}
+        self._attempts = itertools.count()
+        self.write(PASSING)
+
+    def write(self, rows, **config):
+        projects.write_project(self.workspace, rows, **config)
+
+    def use_case(self, name):
+        shutil.rmtree(self.workspace)
+        shutil.copytree(CASES / name, self.workspace)
+
+    def use_own_process(self, version=PIN):
+        """The CLI exactly as a job starts it, which takes some seconds."""
+        self.cli_environment = installed(version)
+
+    def hurry(self, **transport):
+        self.limits |= QUICK_RETRIES
+        self.limits |= {f"support.transport.{name}": value for name, value in transport.items()}
+
+    def start(self, step="", *, env=None, event=None, **inputs):
+        temporary = self.folder / f"temp-{next(self._attempts)}"
+        inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
+        environment = self.world.job_environment(temporary, inputs, event) | (env or {})
+        if self.cli_environment:
+            restored = (
+                temporary / "evalshift-action" / f"cli-{inputs.get('evalshift-version', PIN)}"
+            )
+            restored.parent.mkdir()
+            restored.symlink_to(self.cli_environment)
+        hurried = [Path(__file__).with_name("hurried.py"), json.dumps(self.limits)]
+        command = [sys.executable, "-S", *(hurried if self.limits else [HELPER]), *step.split()]
+        with open(temporary / "stdout", "w") as stdout, open(temporary / "stderr", "w") as stderr:
+            process = subprocess.Popen(
+                command, cwd=self.workspace, env=environment, stdout=stdout, stderr=stderr
+            )
+        return Started(process, temporary)
+
+    def run(self, step="", **options):
+        return self.start(step, **options).finish()
+
+    def policy_says(self, status, **fields):
+        answer = {"status": status, "reason": "the server's reason", "policy_source": "run_policy"}
+        self.hosted.override("policy-check", Reply(answer | fields))
+
+    def diff_says(self, regressions=0, slices=(), *, reply=None, link="/runs/a/diff/b"):
+        baseline = {"baseline_run": {"id": "a"}, "api_diff_url": link}
+        baseline["web_diff_url"] = f"{self.hosted.url}/diff"
+        diff = {
+            "aggregate_delta": {"regressions": regressions, "pass_rate_delta": -0.2},
+            "per_slice_deltas": [{"slice": s, "pass_rate_delta": delta} for s, delta in slices],
+        }
+        self.hosted.override("baseline-compatible", Reply(baseline))
+        self.hosted.override("/diff/", reply or Reply(diff))
+
+    @property
+    def comment(self):
+        (ours,) = (
+            c for c in self.github.comments if c["body"].startswith("<!-- evalshift:comment")
+        )
+        return ours["body"]
+
+    @property
+    def headline(self):
+        return self.comment.splitlines()[1]
+
+    @property
+    def status(self):
+        return self.github.status()
+
+    @property
+    def bundle(self):
+        return list(self.hosted.bundles.values())[-1]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
