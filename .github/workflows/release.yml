@@ -1,0 +1,25 @@
+# Merging a new version in pyproject.toml is the release.
+name: release
+
+on:
+  push:
+    branches: [main]
+
+permissions: {}
+
+concurrency: release
+
+jobs:
+  release:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: write # to push the tags and create the release
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 0
+          persist-credentials: true # the script pushes with them
+      - run: python3 scripts/release.py
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
