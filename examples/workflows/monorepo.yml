@@ -1,0 +1,27 @@
+# The `paths` input skips an unrelated pull request and still sets the status. A `paths` filter
+# under `on:` would leave a required check waiting for ever.
+name: evals
+on:
+  pull_request:
+  push:
+    branches: [main] # records the baseline
+permissions:
+  contents: read
+  pull-requests: write
+  statuses: write
+jobs:
+  support-agent:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+        with: { persist-credentials: false }
+      - uses: evalshift/evalshift-action@v0
+        with:
+          token: ${{ secrets.EVALSHIFT_TOKEN }}
+          config: services/support/evalshift.yaml
+          suite: services/support/golden.jsonl
+          paths: |
+            services/support/**
+            libs/prompts/**
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -1,0 +1,26 @@
+# Keeps each suite's report.html. It quotes inputs and outputs, and whoever can read the
+# repository can download it.
+name: evals
+on: pull_request
+permissions:
+  contents: read
+  pull-requests: write
+  statuses: write
+jobs:
+  evalshift:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v7
+        with: { persist-credentials: false }
+      - uses: evalshift/evalshift-action@v0
+        id: evalshift
+        with:
+          hosted: false
+        env:
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() && steps.evalshift.outputs.report_path != '' }}
+        with:
+          name: evalshift-report
+          path: ${{ steps.evalshift.outputs.report_path }}
+          retention-days: 14
