@@ -1,0 +1,124 @@
+name: ci
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.x"]
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: ${{ matrix.python }}
+      - name: Install the programs that some tests need
+        run: >-
+          "$CONDA/bin/conda" create --yes --quiet --prefix .cache/programs
+          --override-channels --channel conda-forge act=0.2.87 actionlint shellcheck
+      - run: PATH=$PATH:$PWD/.cache/programs/bin NO_SKIPS=1 python3 scripts/check.py
+
+  audit:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    strategy:
+      fail-fast: false
+      matrix:
+        # A lock can hold one version of a package for old Pythons and another for new ones.
+        python: ["3.11", "3.x"]
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: ${{ matrix.python }}
+      - run: python3 -m pip install --require-hashes --requirement scripts/locks/audit.txt
+      - name: Audit each lock
+        run: >-
+          printf 'scripts/locks/%s.txt\n' cli uv tools audit |
+          xargs --verbose --max-args=1 pip-audit --strict --disable-pip --requirement
+
+  cli-contract:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - id: defaults
+        run: python3 scripts/bump_cli_pin.py --default-python
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: ${{ steps.defaults.outputs.python }}
+      - run: scripts/cli_contract.sh
+
+  self-test:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    env:
+      OPENAI_API_KEY: sk-loopback-provider-key
+      LITELLM_LOCAL_MODEL_COST_MAP: "True"
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.11"
+      - name: Write two projects and start the scripted model
+        id: model
+        run: python scripts/self_test.py .cache/self-test
+
+      - name: Gate the passing project
+        id: green
+        uses: ./
+        env:
+          OPENAI_API_BASE: ${{ steps.model.outputs.api-base }}
+        with:
+          hosted: false
+          github-token: ""
+          config: .cache/self-test/passing/evalshift.yaml
+
+      - name: Gate the failing project
+        id: red
+        continue-on-error: true
+        uses: ./
+        env:
+          OPENAI_API_BASE: ${{ steps.model.outputs.api-base }}
+        with:
+          hosted: false
+          github-token: ""
+          config: .cache/self-test/failing/evalshift.yaml
+
+      - name: Expect one pass, and one failure that is a verdict and no crash
+        env:
+          GREEN: ${{ steps.green.outcome }} ${{ steps.green.outputs.verdict }}
+          RED: ${{ steps.red.outcome }} ${{ steps.red.outputs.verdict }}
+        run: |
+          set -x
+          test "$GREEN" = "success pass"
+          test "$RED" = "failure fail"

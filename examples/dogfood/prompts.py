@@ -1,0 +1,1 @@
+GREET_PROMPT = "Greet {name} in one short sentence. Keep the tone {tone}."
