@@ -1,0 +1,139 @@
+import base64
+import os
+import tomllib
+import zipfile
+import zlib
+
+import pytest
+
+from harness.environments import OLDER_PINS, PIN
+from harness.scratch import copy_repository, run_script
+from loopback.world import ROOT, read_outputs
+from support.manifest import read_manifest
+
+OLDER = [version for version in OLDER_PINS if version != PIN][-1]
+PYTHON = read_manifest()["inputs"]["python-version"]["default"]
+
+
+class Scratch:
+    def __init__(self, folder):
+        self.root = copy_repository(folder / "repository")
+        self.folder = folder
+        self.variables = {"GITHUB_OUTPUT": str(folder / "outputs")}
+
+    def offer(self, version, requires_python=">=3.11"):
+        """Puts an empty release in a folder that replaces the package index."""
+        with zipfile.ZipFile(self.folder / f"evalshift-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"evalshift-{version}.dist-info"
+            metadata = f"Name: evalshift\nVersion: {version}\nRequires-Python: {requires_python}\n"
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\n{metadata}")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\n")
+        self.variables |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(self.folder)}
+        self.variables["PIP_CONFIG_FILE"] = os.devnull
+
+    def files(self):
+        paths = (path for path in self.root.rglob("*") if path.is_file())
+        return {path.relative_to(self.root).as_posix(): path.read_bytes() for path in paths}
+
+    def bump(self, *arguments):
+        before = self.files()
+        (self.folder / "outputs").write_text("")
+        done = run_script(self.root, "bump_cli_pin.py", *arguments, **self.variables)
+        assert done.stderr == ""
+        done.outputs = read_outputs(self.folder / "outputs")
+        done.changed = {name for name, text in self.files().items() if text != before.get(name)}
+        return done
+
+    def text(self, name):
+        return (self.root / name).read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    return Scratch(tmp_path)
+
+
+def action_version(root):
+    project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return [int(part) for part in project["version"].split(".")]
+
+
+def assert_stopped(done, code, said):
+    assert (done.returncode, done.changed, done.outputs) == (code, set(), {})
+    assert said in done.stdout
+
+
+def test_a_copy_on_an_older_release_really_moves_to_the_pin(scratch):
+    with open(scratch.root / "README.md", "a", encoding="utf-8") as readme:
+        print(f"Try `pip install evalshift=={PIN}`.", file=readme)
+    assert scratch.bump(OLDER, "--allow-downgrade").outputs["new"] == OLDER
+    assert f"\nevalshift=={OLDER} \\\n    --hash=" in scratch.text("scripts/locks/cli.txt")
+    assert f"| `evalshift-version` | `{OLDER}` |" in scratch.text("llms-full.txt")
+    assert f"evalshift=={OLDER}`." in scratch.text("README.md")
+
+    assert_stopped(scratch.bump(PIN, f"--lock={'0' * 64}"), 1, "Run the whole workflow again")
+
+    imports = scratch.bump("--pack-imports").outputs["imports"]
+    (scratch.root / "scripts/locks/cli-imports.txt").write_text("stale.py\n")
+    done = scratch.bump(f"v{PIN}", f"--imports={imports}")
+    assert (done.returncode, done.outputs["old"], done.outputs["new"]) == (0, OLDER, PIN)
+    restored = {"action.yml", "DOCS.md", "scripts/locks/cli-imports.txt"}
+    moved = {"README.md", "llms-full.txt", "pyproject.toml", "scripts/locks/cli.txt"}
+    assert done.changed == restored | moved
+    for name in restored:
+        assert scratch.text(name) == (ROOT / name).read_text(encoding="utf-8")
+    assert f"\nevalshift=={PIN} \\\n    --hash=" in scratch.text("scripts/locks/cli.txt")
+    major, minor, patch = action_version(ROOT)
+    assert action_version(scratch.root) == [major, minor, patch + 2]
+    assert run_script(scratch.root, "build_docs.py", "--check").returncode == 0
+
+
+def test_it_stops_green_when_the_newest_final_release_is_pinned(scratch):
+    for version in ("0.0.1", PIN, "99.0.0rc1"):
+        scratch.offer(version)
+    assert_stopped(scratch.bump(""), 0, f"The pin is {PIN} already")
+
+
+@pytest.mark.parametrize("arguments", [[], ["--allow-downgrade"], ["0.0.1"]])
+def test_it_never_downgrades_unasked(scratch, arguments):
+    scratch.offer("0.0.1")
+    assert_stopped(scratch.bump(*arguments), 0, f"Keeping {PIN}")
+
+
+@pytest.mark.parametrize("version", ["latest", "9.0.0rc1", "9.*", "9.0.0 --pre", "9.0\nnew=1"])
+def test_only_a_final_version_is_accepted(scratch, version):
+    scratch.offer("9.0.0")
+    assert_stopped(scratch.bump(version), 1, "is not a final release's version")
+
+
+def test_an_unpublished_version_is_an_error(scratch):
+    scratch.offer(PIN)
+    assert_stopped(scratch.bump("99.0.0"), 1, "pip found no wheel for evalshift==99.0.0")
+
+
+@pytest.mark.parametrize(
+    ("requires", "fix"),
+    [(">=3.99", "Raise the default of 'python-version'"), (f">={PYTHON}", "Raise the oldest")],
+)
+def test_a_release_that_needs_a_newer_python_is_not_passed_over(scratch, requires, fix):
+    scratch.offer(PIN)
+    scratch.offer("99.0.0", requires)
+    done = scratch.bump()
+    assert_stopped(done, 1, f"evalshift 99.0.0 requires Python {requires}")
+    assert fix in done.stdout
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [b"", b"../outside.py\n", b"/root.py\n", b"a.py\nsome text\n", b"a.py\n" * 500_000, None],
+    ids=["empty", "parent", "absolute", "text", "huge", "unpacked"],
+)
+def test_nothing_but_module_files_is_taken_from_the_job_that_ran_the_cli(scratch, listing):
+    scratch.offer("99.0.0")
+    packed = "a.py" if listing is None else base64.b64encode(zlib.compress(listing)).decode()
+    assert_stopped(scratch.bump("99.0.0", f"--imports={packed}"), 1, "relative .py paths")
+
+
+def test_workflows_can_ask_for_the_default_python(scratch):
+    done = scratch.bump("--default-python")
+    assert (done.outputs, done.changed) == ({"python": PYTHON}, set())
