@@ -1,0 +1,150 @@
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from harness.scratch import copy_repository, replace_in, run_script
+from loopback.world import ROOT
+from support.inputs import DEFAULTS
+from support.manifest import read_manifest
+
+ACTION = ROOT / "action.yml"
+WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
+EXAMPLES = sorted(ROOT.glob("examples/workflows/*.yml"))
+SCRIPTS = ROOT / "scripts"
+
+
+def each(paths):
+    return pytest.mark.parametrize("path", paths, ids=[path.name for path in paths])
+
+
+def load(path):
+    return yaml.safe_load(path.read_bytes())
+
+
+def steps_of(path):
+    document = load(path)
+    jobs = [document["runs"]] if path == ACTION else document["jobs"].values()
+    return [step for job in jobs for step in job["steps"]]
+
+
+def assert_clean(*command, stdin=""):
+    done = subprocess.run(command, cwd=ROOT, input=stdin, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.needs("actionlint", "shellcheck")
+def test_actionlint():
+    # It also checks action.yml, because a workflow has `uses: ./`.
+    assert_clean("actionlint", *WORKFLOWS, *EXAMPLES)
+
+
+@pytest.mark.needs("shellcheck")
+def test_shellcheck():
+    assert_clean("shellcheck", ".ci/run", *SCRIPTS.glob("*.sh"))
+    inline = "\n".join(step.get("run", "") for step in steps_of(ACTION))
+    # SC1091 is a sourced file that it cannot find; the line above has checked that one.
+    assert_clean("shellcheck", "--shell=bash", "--exclude=SC1091", "-", stdin=inline)
+
+
+@pytest.mark.needs("zizmor")
+def test_zizmor():
+    options = ["--offline", "--strict-collection", "--config=.github/zizmor.yml"]
+    assert_clean("zizmor", *options, ACTION, ".github/dependabot.yml", *WORKFLOWS, *EXAMPLES)
+
+
+def test_every_helper_step_gets_every_input():
+    mapping = {
+        f"INPUT_{name.upper().replace('-', '_')}": f"${{{{ inputs.{name} }}}}"
+        for name in load(ACTION)["inputs"]
+    }
+    helper_steps = [step for step in steps_of(ACTION) if "launch.sh" in step.get("run", "")]
+    assert helper_steps
+    for step in helper_steps:
+        given = {name: value for name, value in step["env"].items() if name.startswith("INPUT_")}
+        assert given == mapping, step["name"]
+
+
+@each([ACTION, *WORKFLOWS, *EXAMPLES])
+def test_no_expression_is_pasted_into_a_command(path):
+    assert [step["run"] for step in steps_of(path) if "${{" in step.get("run", "")] == []
+
+
+@each([ACTION, *WORKFLOWS])
+def test_actions_are_pinned_by_commit(path):
+    used = [step["uses"] for step in steps_of(path) if "uses" in step]
+    assert [name for name in used if not re.fullmatch(r"\./|[\w/-]+@[0-9a-f]{40}", name)] == []
+
+
+@each(EXAMPLES)
+def test_an_example_uses_real_inputs_and_outputs_with_least_permissions(path):
+    action, workflow = load(ACTION), load(path)
+    (step,) = (s for s in steps_of(path) if s.get("uses") == "evalshift/evalshift-action@v0")
+    (job,) = (job for job in workflow["jobs"].values() if step in job["steps"])
+    assert step["with"].keys() <= action["inputs"].keys() - {"evalshift-version"}
+    assert set(re.findall(r"\.outputs\.([\w-]+)", path.read_text())) <= action["outputs"].keys()
+    least = {"contents": "read", "pull-requests": "write", "statuses": "write"}
+    assert job.get("permissions", workflow["permissions"]) == least
+
+
+def test_a_new_cli_never_runs_in_a_job_that_can_write():
+    workflow = load(ROOT / ".github/workflows/bump-cli-pin.yml")
+    privileged = {
+        name: job
+        for name, job in workflow["jobs"].items()
+        if re.search(
+            r"write|secrets\.", str([job.get("permissions", workflow["permissions"]), job])
+        )
+    }
+    assert list(privileged) == ["propose"]
+    job = str(privileged["propose"])
+    assert set(re.findall(r"scripts/([\w.]+)", job)) == {"bump_cli_pin.py"}
+    assert re.findall(r"needs\.validate\.[\w.]+", job) == ["needs.validate.outputs.imports"]
+
+
+def test_the_helpers_defaults_are_those_of_the_action():
+    defaults = {name: entry["default"] for name, entry in load(ACTION)["inputs"].items()}
+    literal = {name: value for name, value in defaults.items() if value and "${{" not in value}
+    # The helper takes the pin from the lock, and only setup-python reads python-version.
+    del literal["evalshift-version"], literal["python-version"]
+    assert literal == DEFAULTS
+
+
+def test_the_manifest_reader_agrees_with_pyyaml():
+    action = load(ACTION)
+    assert read_manifest() == {"inputs": action["inputs"], "outputs": action["outputs"]}
+
+
+def test_the_generated_docs_are_current():
+    done = run_script(ROOT, "build_docs.py", "--check")
+    assert done.returncode == 0, done.stderr
+
+
+def test_stale_docs_fail_the_check_until_they_are_built(tmp_path):
+    scratch = copy_repository(tmp_path)
+    replace_in(scratch / "action.yml", f'"{DEFAULTS["config"]}"', '"other.yaml"')
+    done = run_script(scratch, "build_docs.py", "--check")
+    assert done.returncode == 1
+    assert "DOCS.md is out of date" in done.stderr
+    assert "other.yaml" not in (scratch / "DOCS.md").read_text(encoding="utf-8")
+    run_script(scratch, "build_docs.py")
+    assert run_script(scratch, "build_docs.py", "--check").returncode == 0
+
+
+def imported_by(paths):
+    names = set()
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+
+
+def test_the_helper_imports_only_the_standard_library():
+    assert imported_by(SCRIPTS.glob("support/*.py")) == {"support"}
+    runtime = [SCRIPTS / f"{name}.py" for name in ("evalshift_action", "install_cli", "cli_host")]
+    assert imported_by(runtime) <= {"support", *(path.stem for path in runtime)}
