@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from support.redaction import redact
+from support.redaction import redact, redact_name
 
 
 class Fields:
@@ -28,6 +28,10 @@ class Fields:
     def text(self, key: str) -> str:
         """A string that a person will read."""
         return redact(self.raw(key))
+
+    def name(self, key: str) -> str:
+        """A string that the program compares and a person will read."""
+        return redact_name(self.raw(key))
 
     def number(self, key: str) -> float | None:
         value = self.values.get(key)

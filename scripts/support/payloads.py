@@ -16,8 +16,8 @@ def web_url(fields: Fields, key: str) -> str:
 def _budget(row: Fields) -> Budget:
     low, high = row.number("ci_low"), row.number("ci_high")
     return Budget(
-        name=row.raw("name"),
-        scope=row.raw("scope") or OVERALL,
+        name=row.name("name"),
+        scope=row.name("scope") or OVERALL,
         observed=row.number("observed"),
         allowed=row.number("allowed"),
         passed=row.flag("passed"),
@@ -41,12 +41,12 @@ def _blocking(decision: Fields) -> tuple[BlockingRegression, ...]:
 
 
 def hosted_decision(answer: Fields) -> Decision:
-    status = answer.raw("status").strip().lower()
+    status = answer.name("status").strip().lower()
     if not status:
         raise RequestError("the reply holds no decision for this run")
     return Decision(
         status=status,
-        source=answer.raw("policy_source"),
+        source=answer.name("policy_source"),
         reason=answer.text("reason"),
         budgets=tuple(_budget(row) for row in answer.objects("budgets") if row),
         blocking=_blocking(answer),

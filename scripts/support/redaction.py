@@ -18,8 +18,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]{8,})@")
 _FOLDABLE_LENGTH = 200
 _PIECE_LENGTH = 20
 
-# A short secret can equal one of these fields' values, and rewriting them would change the result.
-_STRUCTURAL_KEY = re.compile(
+_NAME_KEY = re.compile(
     r".*_ids?|.*_name|.*_path|.*_at|.*_model|role|kind|name|scope|severity|status|verdict|test"
 )
 
@@ -49,10 +48,16 @@ def _secret_forms() -> tuple[str, ...]:
     return tuple(sorted(forms, key=len, reverse=True))
 
 
-def redact(text: str) -> str:
+def redact(text: str, shortest: int = 0) -> str:
     for form in _secret_forms():
-        text = text.replace(form, REDACTED)
+        if len(form) >= shortest:
+            text = text.replace(form, REDACTED)
     return text
+
+
+def redact_name(name: str) -> str:
+    """For a value that decides something. A short secret such as `fail` must not rewrite it."""
+    return redact(name, shortest=12)
 
 
 def scrub_directory(directory: Path) -> None:
@@ -106,7 +111,6 @@ def _scrub_value(value: object) -> object:
 
 
 def _scrub_field(key: str, value: object) -> object:
-    is_short_word = isinstance(value, str) and not any(
-        len(form) >= 12 and form in value for form in _secret_forms()
-    )
-    return value if is_short_word and _STRUCTURAL_KEY.fullmatch(key) else _scrub_value(value)
+    if isinstance(value, str) and _NAME_KEY.fullmatch(key):
+        return redact_name(value)
+    return _scrub_value(value)

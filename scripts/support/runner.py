@@ -16,18 +16,18 @@ SUMMARY_LIMIT = 1_000_000
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f]")
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """Text with no secret in it and nothing that the runner reads as a command."""
     lines = redact(_TERMINAL_CODES.sub("", text)).replace("##[", "## [").splitlines()
     return "\n".join(re.sub(r"^(\W*?):(?=:)", r"\1: ", line) for line in lines)
 
 
 def log(text: str) -> None:
-    print(_harmless(text), flush=True)
+    print(harmless(text), flush=True)
 
 
 def warn(text: str) -> None:
-    print(_harmless(f"warning: {text}"), file=sys.stderr, flush=True)
+    print(harmless(f"warning: {text}"), file=sys.stderr, flush=True)
 
 
 def _escape(data: str) -> str:
@@ -36,7 +36,7 @@ def _escape(data: str) -> str:
 
 def annotate(level: str, message: str, title: str = "EvalShift") -> None:
     title = _escape(title).replace(":", "%3A").replace(",", "%2C")
-    print(f"::{level} title={title}::{_escape(_harmless(message))}", flush=True)
+    print(f"::{level} title={title}::{_escape(harmless(message))}", flush=True)
 
 
 def mask(secret: str) -> None:

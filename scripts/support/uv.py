@@ -81,7 +81,9 @@ def _run(
     )
     if done.returncode:
         cause = f"the install failed ({done.returncode}): {name}"
-        raise ActionError(cause, _NETWORK_ADVICE, redact(done.stderr).strip()[-1500:])
+        said = redact(done.stderr).strip()
+        ends = said if len(said) <= 1500 else f"{said[:900]}\n…\n{said[-500:]}"
+        raise ActionError(cause, _NETWORK_ADVICE, ends)
     return done.stdout
 
 
