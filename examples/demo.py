@@ -15,9 +15,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-from loopback.provider import TARGET, Call, completion  # noqa: E402
-from loopback.server import Reply  # noqa: E402
-from loopback.world import HELPER, open_world, read_outputs  # noqa: E402
+from loopback.provider import TARGET, Call, completion
+from loopback.server import Reply
+from loopback.world import HELPER, open_world, read_outputs
 
 PROJECT = ROOT / "examples" / "support-agent"
 WORK = ROOT / ".cache" / "demo"

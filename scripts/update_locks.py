@@ -22,8 +22,8 @@ from support.uv import LOCKS, Uv, fetch_uv, pinned_cli_version
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-from loopback import projects  # noqa: E402
-from loopback.world import machine_environment, open_world  # noqa: E402
+from loopback import hosted, projects
+from loopback.world import machine_environment, open_world
 
 EVERYTHING = ("uv", "tools", "audit", "cli", "imports")
 
@@ -41,11 +41,11 @@ def write_imports(work: Path) -> None:
     environment = work / "cli"
     install_cli.install(environment, pinned_cli_version())
     projects.write_project(work, projects.examples(6))
-    command = [sys.executable, "-I", "-S", "-v", str(HOST), str(environment)]
+    command = [sys.executable, "-P", "-S", "-v", str(HOST), str(environment)]
     with open_world() as world:
         variables = machine_environment() | world.endpoints()
-        variables |= {"HOME": str(work), "GITHUB_SHA": "0" * 40}
-        variables["EVALSHIFT_TOKEN"] = world.job_environment(work, {})["INPUT_TOKEN"]
+        variables |= {"HOME": str(work), "GITHUB_SHA": "0" * 40, "PYTHONHASHSEED": "0"}
+        variables["EVALSHIFT_TOKEN"] = hosted.TOKEN
         trace = subprocess.run(
             [*command, "all", "--yes", "--push"],
             cwd=work,

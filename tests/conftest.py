@@ -1,11 +1,15 @@
 import os
 import shutil
+import tarfile
 
 import pytest
 from hypothesis import settings
 
-from harness.environments import warm_environment
-from harness.job import Job
+import install_cli
+from harness.environments import PIN, warm_environment
+from harness.job import PASSING, Job
+from loopback import projects
+from loopback.act import Act, copy_action
 from loopback.world import open_world
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -38,3 +42,22 @@ def warm_cli():
 @pytest.fixture
 def job(world, tmp_path, warm_cli):
     return Job(world, tmp_path, warm_cli)
+
+
+@pytest.fixture
+def cold_act(world, tmp_path):
+    projects.write_project(tmp_path / "project", PASSING)
+    action = copy_action(tmp_path / "the action")
+    yield Act(world, action, tmp_path / "project", tmp_path / "runner")
+    shutil.rmtree(tmp_path / "runner", ignore_errors=True)  # it can hold a whole environment
+
+
+@pytest.fixture
+def act(cold_act, warm_cli):
+    """The Actions cache already holds an environment, which starts at once."""
+    cold_act.cache.mkdir(parents=True)
+    with tarfile.open(
+        cold_act.cache / f"evalshift-cli-{install_cli.identity(PIN)}-0", "w"
+    ) as entry:
+        entry.add(warm_cli, warm_cli.name)
+    return cold_act

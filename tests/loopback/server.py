@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import ssl
 import struct
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
@@ -71,13 +73,19 @@ class Server:
             def do_GET(self) -> None:
                 serve(self)
 
-            do_POST = do_PUT = do_PATCH = do_DELETE = do_CONNECT = do_GET
+            do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_GET
 
             def log_message(self, format: str, *args: Any) -> None:
                 pass
 
         self._listener = _Listener(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._listener.server_port}"
+
+    def use_tls(self, certificate: Path, key: Path) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self._listener.socket = context.wrap_socket(self._listener.socket, server_side=True)
+        self.url = self.url.replace("http:", "https:")
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
@@ -150,7 +158,7 @@ class Server:
         for name, value in (headers | reply.headers).items():
             handler.send_header(name, value)
         handler.end_headers()
-        handler.wfile.write(content)
+        handler.wfile.write(b"" if handler.command == "HEAD" else content)
         started = time.monotonic()
         while reply.manner == "drip" and time.monotonic() - started < 600:
             handler.wfile.write(b" ")

@@ -1,0 +1,85 @@
+"""A run that measured too little, on the real CLI."""
+
+import pytest
+
+from loopback import projects
+from loopback.projects import MODELS, examples
+from loopback.provider import TARGET, by_keyword, completion, refusal
+
+
+def expired_target_key(call):
+    return refusal("Incorrect API key provided", 401) if call.model == TARGET else by_keyword(call)
+
+
+def test_errored_calls_are_red_and_never_become_a_baseline(job):
+    job.use_case("errored-calls")
+    outcome = job.run()
+    assert (outcome.code, outcome.outputs["verdict"], job.status["state"]) == (1, "error", "error")
+    assert "could not evaluate" in job.headline
+    assert "18 of 24 target calls errored, over the max-error-rate of 5%" in job.comment
+    assert "commonest cause: the provider refused the request" in job.comment
+    assert "this request was refused" in job.comment
+    assert "**Fix:** Correct the examples" in job.comment
+    assert "`pass`" not in job.comment
+    assert job.hosted.seen("POST /runs$") == []
+
+
+@pytest.mark.parametrize("mode", ["policy", "regression", "never"])
+def test_an_expired_key_blocks_in_every_mode_but_never(job, mode):
+    job.provider.script = expired_target_key
+    outcome = job.run(fail_on=mode)
+    assert (outcome.code, outcome.outputs["verdict"]) == (int(mode != "never"), "error")
+    assert job.status["state"] == ("success" if mode == "never" else "error")
+    assert "could not evaluate: 8 of 8 target calls errored" in job.status["description"]
+    assert "Replace the provider key" in job.comment
+    assert job.hosted.bundles == {}
+
+
+def test_truncated_outputs_count_as_unscored(job):
+    job.write(examples(6) + examples(2, "TRUNCATE"))
+    assert job.run().code == 1
+    assert "2 of 8 structural.length pairs went unscored" in job.comment
+    assert "Raise defaults.max_tokens" in job.comment
+
+
+@pytest.mark.parametrize(("blocking", "verdict"), [(True, "error"), (False, "pass")])
+def test_a_failing_judge_counts_only_if_it_blocks(job, blocking, verdict):
+    judge = {"criterion_name": "tone", "criterion_prompt": "Kinder?", "blocking": blocking}
+    evaluators = {
+        "structural": [{"type": "length", "min_chars": 5}],
+        "llm_judge": [judge | {"judge_model": "openai/gpt-4.1"}],
+    }
+    job.write(examples(8), evaluators=evaluators)
+    job.provider.script = lambda call: completion("This is not a verdict.")
+    assert job.run().outputs["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [("0.05", "pass"), ("0.049", "error")])
+def test_the_limit_is_inclusive_and_smaller_counts_are_shown(job, limit, verdict):
+    job.write(examples(19) + examples(1, "TRUNCATE"))
+    assert job.run(max_error_rate=limit).outputs["verdict"] == verdict
+    assert "**Errored calls:** 1 of 20 structural.length pairs went unscored" in job.comment
+
+
+def test_a_long_run_that_can_no_longer_be_judged_is_stopped(job):
+    job.write(examples(1000))
+    job.provider.script = expired_target_key
+    assert job.run().outputs["verdict"] == "error"
+    assert "so the run was stopped early" in job.comment
+    assert len(job.provider.calls) < 1000
+
+
+def test_the_cost_cap_stops_the_spending(job):
+    job.write(examples(500), defaults=MODELS | {"max_cost_usd": 0.02, "concurrency": 2})
+    outcome = job.run()
+    assert (outcome.code, job.status["state"]) == (1, "error")
+    assert "over defaults.max_cost_usd of $0.02" in job.status["description"]
+    assert 0.02 < float(outcome.outputs["cost_usd"]) < 0.5
+    assert len(job.provider.calls) < 500
+    assert job.hosted.bundles == {}
+
+
+def test_a_suite_stopped_by_the_cap_does_not_stop_the_next(job):
+    suites = {"large": examples(200), "small": examples(5, "other")}
+    projects.write_suites(job.workspace, suites, defaults=MODELS | {"max_cost_usd": "0.02"})
+    assert [entry["verdict"] for entry in job.run(suite_name="*").results] == ["error", "pass"]

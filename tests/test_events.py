@@ -1,0 +1,91 @@
+"""Which commit, branch and baseline each event means."""
+
+import subprocess
+
+import pytest
+
+from loopback.github import HEAD
+
+QUEUED = "9" * 40
+REPOSITORY = {"repository": {"default_branch": "trunk"}}
+
+
+def on(event_name, ref, **more):
+    name = ref.split("/", 2)[-1]
+    return {"GITHUB_EVENT_NAME": event_name, "GITHUB_REF": ref, "GITHUB_REF_NAME": name, **more}
+
+
+@pytest.mark.parametrize(
+    ("env", "event", "branch", "base", "commit"),
+    [
+        (on("push", "refs/heads/main"), REPOSITORY, "main", "main", "e" * 40),
+        (on("push", "refs/tags/v1", GITHUB_REF_TYPE="tag"), REPOSITORY, "v1", "trunk", "e" * 40),
+        (
+            on("merge_group", "refs/heads/gh-readonly-queue/rel/1/pr-7"),
+            {"merge_group": {"base_ref": "refs/heads/rel/1", "head_sha": QUEUED}},
+            "gh-readonly-queue/rel/1/pr-7",
+            "rel/1",
+            QUEUED,
+        ),
+    ],
+    ids=["push", "tag", "merge_group"],
+)
+def test_events_without_a_pull_request(job, env, event, branch, base, commit):
+    outcome = job.run(env=env, event=event)
+    assert job.bundle["manifest"]["branch"] == branch
+    assert job.hosted.seen("baseline")[0].query == {"branch": base}
+    assert job.github.status(commit)["state"] == "success"
+    assert job.github.seen("comments") == []
+    assert "### Policy budgets" in outcome.summary
+
+
+@pytest.mark.parametrize("name", ["pull_request_review", "pull_request_review_comment"])
+def test_review_events_find_their_pull_request(job, name):
+    event = job.world.pull_request()
+    del event["number"]
+    job.run(env=on(name, "refs/pull/7/merge"), event=event)
+    assert job.bundle["manifest"]["branch"] == "feature"
+    assert job.hosted.seen("baseline")[0].query == {"branch": "main"}
+    assert job.github.seen("POST .*/issues/7/comments")
+    assert job.github.status(HEAD)["state"] == "success"
+
+
+def test_an_unreadable_event_and_no_base_branch_skip_the_lookup(job):
+    outcome = job.run(env={"GITHUB_EVENT_PATH": "gone.json"}, fail_on="regression")
+    assert outcome.code == 0
+    assert job.hosted.seen("baseline") == []
+
+
+def test_a_forks_main_never_becomes_our_baseline(job):
+    event = job.world.pull_request()
+    head = {"ref": "main", "label": "someone:main", "repo": {"full_name": "someone/agent"}}
+    event["pull_request"]["head"] |= head
+    job.run(event=event)
+    assert job.bundle["manifest"]["branch"] == "someone:main"
+
+
+@pytest.mark.parametrize(
+    ("checked_out", "runs"), [("base", False), ("head", True), ("merge", True)]
+)
+def test_pull_request_target_needs_the_head_in_the_checkout(job, checked_out, runs):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=job.workspace, text=True).strip()
+
+    git("init", "--quiet")
+    tree = git("write-tree")
+    commits = {"base": git("commit-tree", tree, "-m", "base")}
+    job.github.head = commits["head"] = git(
+        "commit-tree", tree, "-p", commits["base"], "-m", "head"
+    )
+    parents = ["-p", commits["base"], "-p", commits["head"]]
+    commits["merge"] = git("commit-tree", tree, *parents, "-m", "merge")
+    git("update-ref", "HEAD", commits[checked_out])
+
+    outcome = job.run(env=on("pull_request_target", "refs/heads/main"))
+    assert (outcome.code, bool(job.provider.calls)) == (int(not runs), runs)
+    if runs:
+        assert job.bundle["manifest"]["git_sha"] == commits["head"]
+    else:
+        assert "does not hold the pull request's head" in outcome.annotations("error")

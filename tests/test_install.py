@@ -1,0 +1,180 @@
+import hashlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import install_cli
+from harness.environments import OLDER_PINS, PIN, installed
+from loopback.server import Reply, Server
+from support import seal, uv
+from support.results import ActionError
+
+
+def versions(directory):
+    return {path.name.removesuffix(".dist-info") for path in directory.glob("*.dist-info")}
+
+
+@pytest.mark.parametrize("version", OLDER_PINS)
+def test_an_older_pin_reuses_the_locked_dependencies_and_gates(job, version):
+    assert versions(installed(version)) - versions(installed()) == {f"evalshift-{version}"}
+    job.use_own_process(version)
+    job.use_case("slice-budget")
+    outcome = job.run(evalshift_version=version)
+    assert (outcome.outputs["verdict"], job.bundle["manifest"]["cli_version"]) == ("fail", version)
+    assert "refunds slice is 25%" in job.comment
+
+
+def wheel(name, version, requires=""):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        info = f"{name}-{version}.dist-info"
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        archive.writestr(
+            f"{info}/METADATA", metadata + (requires and f"Requires-Dist: {requires}\n")
+        )
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return f"{name}-{version}-py3-none-any.whl", content.getvalue()
+
+
+@pytest.fixture(scope="session")
+def uv_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uv")
+    download = ["download", "--quiet", "--require-hashes", "-r", uv.LOCKS / "uv.txt", "-d", folder]
+    subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+    (path,) = folder.iterdir()
+    return path.name, path.read_bytes()
+
+
+class Mirror(Server):
+    def __init__(self, files):
+        super().__init__()
+        self.files = dict(files)
+
+    def answer(self, request):
+        name = request.path.strip("/").split("/")[-1]
+        if name in self.files:
+            return Reply(self.files[name])
+        links = [
+            f'<a href="/{file}">{file}</a>' for file in self.files if file.startswith(f"{name}-")
+        ]
+        return Reply("".join(links).encode(), 200 if links else 404, {"Content-Type": "text/html"})
+
+
+@pytest.fixture
+def mirror(uv_wheel, tmp_path, monkeypatch):
+    """An index of tiny releases, named only in pip.conf, with a lock to match."""
+    locked = [wheel("evalshift", "9.0.0", "part"), wheel("part", "1.0")]
+    others = [wheel("evalshift", "8.0.0", "part"), wheel("evalshift", "7.0.0", "part>1")]
+    lock = tmp_path / "cli.txt"
+    lock.write_text(
+        "".join(
+            f"{'=='.join(name.split('-')[:2])} \\\n"
+            f"    --hash=sha256:{hashlib.sha256(data).hexdigest()}\n"
+            for name, data in locked
+        )
+    )
+    for module in (install_cli, uv):
+        monkeypatch.setattr(module, "CLI_LOCK", lock)
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    with Mirror([uv_wheel, *locked, *others, wheel("part", "2.0")]) as server:
+        settings = f"[global]\nindex-url = {server.url}/simple\nextra-index-url =\nfind-links =\n"
+        (tmp_path / "pip.conf").write_text(settings)
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+        monkeypatch.setenv("UV_NO_VERIFY_HASHES", "1")
+        monkeypatch.setenv("PIP_REQUIRE_VIRTUALENV", "1")
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("version", "part", "says_so"),
+    [("9.0.0", "1.0", False), ("8.0.0", "1.0", False), ("7.0.0", "2.0", True)],
+)
+def test_pips_mirror_serves_the_lock_or_else_a_resolution_of_its_own(
+    mirror, tmp_path, capsys, version, part, says_so
+):
+    install_cli.install(tmp_path / "a cli", version)
+    assert versions(tmp_path / "a cli") == {f"evalshift-{version}", f"part-{part}"}
+    assert ("resolved its own" in capsys.readouterr().out) is says_so
+    assert mirror.seen("GET /simple/uv/")
+
+
+@pytest.mark.parametrize(
+    ("file", "version"), [("part-1.0", "9.0.0"), ("part-1.0", "8.0.0"), ("uv-", "9.0.0")]
+)
+def test_a_file_that_is_not_the_locked_one_is_refused(mirror, tmp_path, file, version):
+    (name,) = (name for name in mirror.files if name.startswith(file))
+    mirror.files[name] = wheel("part", "1.0", "evalshift; python_version < '3'")[1]
+    with pytest.raises(ActionError) as raised:
+        install_cli.install(tmp_path / "cli", version)
+    assert "hash" in raised.value.evidence.lower()
+
+
+def test_a_version_that_does_not_exist_is_named(mirror, tmp_path):
+    with pytest.raises(ActionError, match=r"has no evalshift==6\.0\.0"):
+        install_cli.install(tmp_path / "cli", "6.0.0")
+
+
+def test_pips_proxy_is_used(mirror, tmp_path, monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with Mirror(mirror.files) as proxy:
+        monkeypatch.setenv("PIP_PROXY", proxy.url)
+        install_cli.install(tmp_path / "cli", "9.0.0")
+    assert proxy.seen("/simple/part/")
+    assert mirror.requests == []
+
+
+@pytest.mark.needs("openssl")
+def test_pips_certificate_is_trusted(mirror, tmp_path, monkeypatch):
+    def openssl(arguments):
+        command = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", *arguments.split()]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+    openssl("-subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign")
+    openssl(
+        "-subj /CN=mirror -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    )
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # pip lets them outrank its own setting
+        monkeypatch.delenv(name, raising=False)
+    secure = Mirror(mirror.files)
+    secure.use_tls(tmp_path / "site.pem", tmp_path / "site.key")
+    with secure:
+        monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
+        monkeypatch.setenv("PIP_CERT", str(tmp_path / "ca.pem"))
+        install_cli.install(tmp_path / "cli", "9.0.0")
+    assert secure.seen("/simple/part/")
+
+
+@pytest.mark.parametrize("damage", ["changed", "missing", "seal", "identity"])
+def test_damage_to_an_environment_is_noticed(tmp_path, damage):
+    (tmp_path / "package").mkdir()
+    file = tmp_path / "package" / "a.py"
+    file.write_text("a = 1")
+    seal.seal(tmp_path, "one")
+    assert seal.is_intact(tmp_path, "one")
+    {
+        "changed": lambda: file.write_text("a = 2"),
+        "missing": file.unlink,
+        "seal": lambda: (tmp_path / "seal.json").write_text("[1"),
+        "identity": lambda: seal.seal(tmp_path, "two"),
+    }[damage]()
+    assert not seal.is_intact(tmp_path, "one")
+
+
+def test_a_damaged_environment_costs_time_not_the_job(job, warm_cli):
+    temporary = job.folder / "temp-0"
+    restored = temporary / "evalshift-action" / f"cli-{PIN}"
+    shutil.copytree(warm_cli, restored)
+    (restored / "warm_cli.py").write_text("damaged")
+    job.cli_environment = None
+    outcome = job.run()
+    assert (outcome.code, outcome.outputs["built-cli"]) == (0, "true")
+    assert seal.is_intact(restored, install_cli.identity(PIN))

@@ -1,0 +1,89 @@
+import os
+
+import pytest
+
+from harness.job import FAILING
+from loopback.hosted import error
+from loopback.server import Reply
+
+RUN = "0b1c2d3e-0000-4000-8000-0123456789ab"
+DECOY = "ffffffff-0000-4000-8000-0123456789ab"
+
+
+def test_the_outputs_name_the_run_that_the_server_minted(job):
+    outputs = job.run().outputs
+    (run,) = job.hosted.bundles
+    assert (outputs["run_id"], outputs["run_url"]) == (run, job.hosted.view_url(run))
+    assert job.hosted.seen(f"GET /runs/{run}/policy-check")
+
+
+def test_the_run_that_is_pushed_is_this_steps_not_the_newest(job):
+    job.run(hosted="false")
+    (earlier,) = (job.workspace / ".evalshift" / "runs").iterdir()
+    os.utime(earlier, (4e9, 4e9))
+    job.write(FAILING)
+    assert job.run().code == 1
+    assert job.bundle["manifest"]["run_id"] != earlier.name
+
+
+@pytest.mark.parametrize(
+    ("path", "run_id"),
+    [
+        (f"/base/app/acme/agent/runs/{RUN}", RUN),
+        (f"/app/runs/{DECOY}/runs/{RUN}", RUN),
+        (f"/app/acme/agent/runs/{RUN}/diff/{DECOY}", RUN),
+        (f"/app/acme/projects/{DECOY}", ""),
+        ("/app/acme/agent/runs/r_20260101_golden_ab12cd", ""),
+    ],
+)
+def test_the_run_id_is_read_from_the_one_url_shape(job, path, run_id):
+    job.hosted.override("finalize", Reply({"view_url": job.hosted.url + path}))
+    job.hosted.override("baseline", Reply({"baseline_run": None}))
+    job.policy_says("pass")
+    outcome = job.run()
+    assert (outcome.outputs["run_id"], outcome.code) == (run_id, int(not run_id))
+    assert ("could not read a server run id" in outcome.log) is (not run_id)
+
+
+def test_a_push_that_prints_no_url_is_an_error(job):
+    job.hosted.override("finalize", Reply({"view_url": "nowhere"}))
+    assert "evalshift push did not print a hosted run URL" in job.run().annotations("error")
+
+
+@pytest.mark.parametrize("request_", ["POST /runs$", "finalize"])
+def test_a_push_lost_in_transit_is_sent_again_and_the_run_is_not(job, request_):
+    job.hurry()
+    job.hosted.override(request_, Reply(manner="reset"), times=2, lands=True)
+    assert job.run().code == 0
+    assert (len(job.hosted.bundles), len(job.provider.calls)) == (1, 16)
+
+
+def test_a_push_that_fails_for_good_fails_the_job_and_keeps_the_verdict(job):
+    job.hurry()
+    job.write(FAILING)
+    job.hosted.override("POST /runs$", Reply(status=503))
+    outcome = job.run(fail_on="never")
+    assert (outcome.code, job.status["state"]) == (1, "error")
+    assert "the run's own verdict is fail, but command failed (1): evalshift push" in job.comment
+    assert "### Worst regressed examples" in job.comment
+    assert os.path.isfile(outcome.outputs["report_path"])
+    assert len(job.provider.calls) == 16
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (error(402, "Quota", upgrade_url="https://x.test/up"), "(HTTP 402)"),
+        (error(403, "Account suspended", "account_suspended"), "the account is suspended"),
+        (error(403, "Permission denied: run:create"), "missing the 'run:create' permission"),
+        (error(404, "No project"), "auto-creation is disabled"),
+    ],
+    ids=["402", "suspended", "403", "404"],
+)
+def test_a_refused_push_has_its_own_message_and_is_not_repeated(job, reply, message):
+    job.hosted.override("POST /runs$", reply)
+    outcome = job.run(create_project="false")
+    assert outcome.code == 1
+    assert message in outcome.annotations("error")
+    assert len(job.hosted.seen("POST /runs$")) == 1
+    assert "**The run's own verdict:** `pass`" in job.comment

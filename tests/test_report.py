@@ -1,0 +1,263 @@
+"""What the comment says, that it fits, and that other people's text stays text."""
+
+import html
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import cmarkgfm
+import pytest
+from cmarkgfm.cmark import Options
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.job import FAILING
+from loopback.projects import examples
+from support import markdown, phrases
+from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Board, Section, parse_board
+from support.report import job_report
+from support.results import (
+    ActionError,
+    BlockingRegression,
+    Budget,
+    Decision,
+    Diff,
+    Example,
+    Findings,
+    Gate,
+    Run,
+    SliceCheck,
+    Spend,
+    Suite,
+    SuiteResult,
+    Tally,
+    Verdict,
+)
+
+
+def test_the_first_three_lines_give_the_verdict_the_reason_and_the_commit(job):
+    job.write(FAILING)
+    outcome = job.run()
+    marker, *first = job.comment.splitlines()[:4]
+    assert marker == MARKER
+    assert first[0] == "## EvalShift regression check: ❌ failed"
+    assert first[1].startswith("**Reason:** the gate failed: ")
+    assert first[2] == "**Commit:** `1a2b3c4`"
+    assert re.sub(r"(?m)^<!--.*\n", "", job.comment).split() == outcome.summary.split()
+
+
+def test_the_five_worst_examples_and_the_runs_facts(job):
+    job.write(FAILING)
+    job.run()
+    assert job.comment.count("`structural.length` · score 1 → ") == 5
+    assert "**Input:** SHORT 0" in job.comment
+    assert "| Here is an ordinary, complete answer. | no |" in job.comment
+    assert "`openai/gpt-4o` → `openai/gpt-4o-mini`" in job.comment
+    assert "$0.0170 spent on 16 live calls; $0.00 replayed" in job.comment
+    assert "Judge calls are not counted" in job.comment
+    assert "`evalshift all --yes --config evalshift.yaml --suite golden.jsonl`" in job.comment
+
+
+@pytest.mark.parametrize(
+    ("private", "show", "shown"),
+    [
+        ("true", "auto", True),
+        ("false", "auto", False),
+        ("", "auto", False),
+        ("false", "true", True),
+        ("true", "false", False),
+    ],
+)
+def test_show_examples(job, private, show, shown):
+    job.write(FAILING)
+    outcome = job.run(repo_private=private, show_examples=show)
+    for text in (job.comment, outcome.summary):
+        assert "`short-00`" in text
+        assert ("SHORT 0" in text, "ordinary" in text) == (shown, shown)
+
+
+def test_a_public_repository_gets_no_error_text(job):
+    job.write(examples(2, "REFUSE"))
+    outcome = job.run(repo_private="false")
+    assert "the provider refused the request" in job.comment
+    for text in (job.comment, outcome.summary, outcome.log, str(outcome.outputs)):
+        assert "this request was refused" not in text
+
+
+def test_hosted_tables_put_failures_first_and_say_what_they_leave_out(job):
+    def budget(name, passed, **more):
+        return {"name": name, "observed": 0.123456, "allowed": 0.1, "passed": passed, **more}
+
+    budgets = [budget("held", True)] + [budget(f"b{n}", False) for n in range(14)]
+    blocking = [{"prompt_id": "a|b", "severity": "high", "delta_avg_score": -0.31234}] * 12
+    job.policy_says("fail", budgets=budgets, blocking_regressions=blocking)
+    job.diff_says(4, [("up", 0.5), *((f"s{n}", -n / 100) for n in range(1, 8))])
+    job.run()
+    assert "| b0 | overall | 0.1235 | 0.1 | fail |" in job.comment
+    assert "3 more budgets not shown, 2 of them failing — see the hosted run." in job.comment
+    assert job.comment.count(r"| a\|b |  |  | high | -0.3123 |") == 10
+    assert "2 more blocking regressions not shown — see the hosted run." in job.comment
+    assert "**Pass-rate movement:** -20 pts" in job.comment
+    assert re.findall(r"\| (\w+) \| -\d pts", job.comment) == ["s7", "s6", "s5", "s4", "s3"]
+
+
+def test_no_budgets_means_no_table_and_no_slices_means_one_row(job):
+    job.policy_says("inconclusive", budgets=[])
+    job.diff_says(0)
+    job.run()
+    assert "Policy budgets" not in job.comment
+    assert "| No regressed slices | 0 pts |" in job.comment
+
+
+RATE = Budget("max_overall_regression_rate", "overall", 0.0, 0.05, True, True, None, 9)
+
+
+@pytest.mark.parametrize(
+    ("changes", "observed", "result"),
+    [
+        ({}, "0%", "pass"),
+        ({"denominator": 0}, "n/a", "not measured"),
+        ({"denominator": None, "conclusive": False}, "n/a", "not measured"),
+        ({"passed": False, "observed": 0.0504}, "5.04%", "fail"),
+        ({"passed": False, "observed": 0.2, "conclusive": False}, "20%", "fail (not confident)"),
+        ({"passed": None, "observed": None}, "n/a", "unknown"),
+        ({"name": "max_critical_regressions", "observed": 2.0}, "2", "pass"),
+    ],
+)
+def test_budgets_read_as_a_person_says_them(changes, observed, result):
+    budget = replace(RATE, **changes)
+    assert (phrases.observed(budget), phrases.budget_result(budget)) == (observed, result)
+
+
+def result_saying(text, name="suite", fails=True, url="https://x.test/run"):
+    """A result with `text` in every place that a model, a suite or a server can fill."""
+    budget = Budget(text, text, 0.5, 0.1, False, True, (0.2, 0.7), 9)
+    blocking = BlockingRegression(text, text, text, text, -1.0)
+    decision = Decision(text, text, text, (text,), (budget,), (blocking,))
+    example = Example(text, text, 1.0, 0.0, -1.0, text, text, text, (text,))
+    run = Run(
+        Path(),
+        text,
+        text,
+        Path(),
+        Spend(),
+        (Tally(text, 1, 2, text),),
+        (),
+        decision,
+        (example,) * 5,
+    )
+    findings = Findings(
+        Suite(name),
+        command=text,
+        run=run,
+        slices=SliceCheck((budget,), (text,)),
+        run_url=url,
+        run_id="id",
+        diff=Diff(url, 1, -0.1, ((text, -0.5),), True),
+        decision=decision,
+        policy_error=text,
+        shortfall=ActionError(text, text, text),
+    )
+    return SuiteResult(findings, Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text))
+
+
+def comment_for(*jobs, label="job"):
+    sections = [
+        Section(
+            f"job {number}",
+            label,
+            phrases.job_gate(results),
+            stamp=2,
+            report=job_report(results, True, COMMENT_LIMIT - FRAME_ROOM),
+        )
+        for number, results in enumerate(jobs)
+    ]
+    return Board("a" * 40, 1, {}).with_sections(sections).comment()
+
+
+def as_github_renders(text):
+    return cmarkgfm.github_flavored_markdown_to_html(text, options=Options.CMARK_OPT_UNSAFE)
+
+
+def structure(rendered):
+    return [tag for tag in re.findall(r"<(/?[\w!-]+)", rendered) if tag != "br"]
+
+
+PIECES = [
+    *"\n\r\t |`\\*_~[]()<>&#@!:-=+$'\"\u2028\x00\ud800",
+    *("\n\n", "    ", "```", "\\|", "@someone", "@org/team", "#12", "GH-12", "a/b#12", "&#64;a"),
+    *("![i](https://x.test/i.png)", "https://x.test", "www.x.test", "a@x.test", ":shipit:"),
+    *(
+        "<img src=x>",
+        "</details>",
+        "<!--",
+        "-->",
+        MARKER,
+        "\n<!-- evalshift:end -->\n",
+        "\n# ",
+        "[^1]",
+    ),
+    *("word", "é", "😀"),
+]
+hostile = st.lists(st.sampled_from(PIECES), max_size=10).map(lambda parts: f"x{''.join(parts)}x")
+
+
+def comment_saying(text):
+    one = result_saying(text, text, url=f"https://x.test/{text}")
+    return comment_for([one, result_saying(text, text, fails=False)], [one], label=text)
+
+
+@given(hostile)
+def test_foreign_text_changes_no_structure_and_links_to_nothing(text):
+    comment = comment_saying(text)
+    rendered = as_github_renders(comment)
+    assert structure(rendered) == structure(as_github_renders(comment_saying("plain")))
+    prose = html.unescape(re.sub(r"(?s)<code>.*?</code>|<[^>]*>", " ", rendered))
+    assert not re.search(r"@\w|#\d|GH-\d|:\w+:|://|www\.", prose)
+    assert comment.count(MARKER) == 1
+    assert [s.gate.verdict for s in parse_board(comment).sections.values()] == ["fail", "fail"]
+
+
+@given(st.text(st.sampled_from([p for p in PIECES if len(p) == 1 and p.isprintable()])))
+def test_inert_text_still_reads_as_it_was_written(text):
+    rendered = as_github_renders(f"x {markdown.inert(text)} x")
+    shown = html.unescape(re.sub("</?p>", "", rendered)).replace("\u2060", "")
+    assert shown.split() == ["x", *text.split(), "x"]
+
+
+@pytest.mark.parametrize("unit", ["a", "😀", "<&|"])
+@pytest.mark.parametrize("suites", [1, 3, 200])
+def test_huge_outputs_and_200_suites_fit_and_keep_every_verdict(unit, suites):
+    text = unit * (100_000 // len(unit))
+    results = [result_saying(text, f"suite-{n:03}", fails=n % 2 == 0) for n in range(suites)]
+    comment = comment_for(results)
+    assert len(comment) <= COMMENT_LIMIT
+    assert "left out" in comment
+    assert "### Policy budgets" in comment
+    if suites > 1:
+        for n in range(suites):
+            line = next(line for line in comment.splitlines() if f"`suite-{n:03}`" in line)
+            assert ("❌ failed" if n % 2 == 0 else "✅ passed") in line
+
+
+@pytest.mark.parametrize("jobs", [8, 256])
+def test_many_large_sections_fit_and_failures_keep_their_place(jobs):
+    results = [[result_saying("word " * 500, fails=n == 5)] for n in range(jobs)]
+    comment = comment_for(*results)
+    assert len(comment) <= COMMENT_LIMIT
+    kept = parse_board(comment).sections
+    assert kept["job 5"].gate.verdict == "fail"
+    assert len(kept) == jobs or f"left out to fit: {jobs - len(kept)} ✅ passed" in comment
+
+
+def test_a_comment_stored_in_format_1_opens_whole():
+    stored = (Path(__file__).parent / "stored" / "comment-v1.md").read_text(encoding="utf-8")
+    for body in (stored, stored.replace("\n", "\r\n")):
+        board = parse_board(body)
+        assert (board.commit, board.run_number) == ("a" * 40, 1)
+        assert [s.gate for s in board.sections.values()] == [
+            Gate(Verdict.FAIL, True, "a (1 of 2 suites): why"),
+            Gate(Verdict.PASS, False, "why"),
+        ]
+        assert "| `a`" in board.sections["job 0"].report.overview
+        assert "### Policy budgets" in board.sections["job 1"].report.detail

@@ -1,0 +1,190 @@
+"""The real action.yml and the real CLI, under a real runner."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness.environments import installed
+from harness.job import FAILING, PASSING, wait_until
+from loopback import projects
+from loopback.act import workflow
+from loopback.github import HEAD
+from loopback.projects import MODELS, examples
+from loopback.provider import TARGET, by_keyword, completion
+from loopback.world import ROOT
+from support.board import parse_board
+from support.process import HOST
+
+pytestmark = pytest.mark.needs("act")
+
+SNAPSHOT = '{ env | grep -v "^GITHUB_" | sort; command -v python3; python3 -P -m pip list; } > '
+
+
+def gated(act, **inputs):
+    """A workflow that records the step's outputs, and that the job was left as it was."""
+    record = f"echo \"$OUTPUTS\" > '{act.folder}/outputs.json'; cp \"$REPORT\" '{act.folder}'"
+    env = {"OUTPUTS": "${{ toJSON(steps.gate.outputs) }}"}
+    env["REPORT"] = "${{ steps.gate.outputs.report_path }}"
+    return workflow(
+        [
+            {"run": f"{SNAPSHOT} '{act.folder}/before'"},
+            act.step(**inputs),
+            {"if": "always()", "run": f"{SNAPSHOT} '{act.folder}/after'"},
+            {"if": "always()", "env": env, "run": record},
+        ]
+    )
+
+
+def outputs(act):
+    return json.loads((act.folder / "outputs.json").read_text())
+
+
+def test_a_baseline_then_a_regression_then_its_fix(cold_act):
+    act, world = cold_act, cold_act.world
+    projects.write_project(act.project, examples(10, tag="billing") + examples(10, tag="refunds"))
+    for steering in ("uv.toml", "pyproject.toml"):
+        (act.project / steering).write_text("no-index = true\n[tool.uv]\nno-index = true\n")
+    (act.project / "pip.py").write_text("raise SystemExit('the repository was imported')")
+
+    pushed = act.run(gated(act), "push")
+    assert pushed.returncode == 0, pushed.stdout
+    assert "Installing evalshift" in pushed.stdout
+    (baseline,) = world.hosted.bundles
+    assert world.hosted.bundles[baseline]["manifest"]["branch"] == "main"
+    assert (act.folder / "before").read_text() == (act.folder / "after").read_text()
+
+    def regressed(call):
+        return (
+            completion("no")
+            if call.model == TARGET and "refunds" in call.prompt
+            else by_keyword(call)
+        )
+
+    world.github.head, world.provider.script = "b" * 40, regressed
+    red = act.run(gated(act, cache="false"))
+    assert red.returncode == 1
+    assert "Installing evalshift" not in red.stdout, "a moved environment has to work"
+    run = list(world.hosted.bundles)[-1]
+    diff_url = f"{world.hosted.view_url(baseline)}/diff/{run}"
+    expected = {"conclusion": "failure", "verdict": "fail", "regression_count": "10", "run_id": run}
+    expected |= {"run_url": world.hosted.view_url(run), "diff_url": diff_url}
+    assert outputs(act).items() >= expected.items()
+    assert (act.folder / "report.html").is_file()
+    assert (world.github.status()["state"], world.github.status()["target_url"]) == (
+        "failure",
+        diff_url,
+    )
+    (comment,) = world.github.comments
+    assert "| refunds | -100 pts |" in comment["body"]
+
+    world.github.head, world.provider.script = "c" * 40, by_keyword
+    assert act.run(gated(act, cache="false")).returncode == 0
+    assert (outputs(act)["conclusion"], outputs(act)["regression_count"]) == ("success", "0")
+    assert world.github.status()["state"] == "success"
+    assert [(c["id"], "✅ passed" in c["body"]) for c in world.github.comments] == [
+        (comment["id"], True)
+    ]
+
+
+@pytest.mark.needs("git")
+def test_from_an_archive_in_a_path_with_spaces(cold_act):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    shutil.rmtree(cold_act.action)
+    cold_act.action.mkdir()
+    archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=cold_act.action, check=True)
+    assert " " in str(cold_act.action)
+    done = cold_act.run(workflow([cold_act.step(hosted="false", token="")]))
+    assert done.returncode == 0, done.stdout
+    assert cold_act.world.hosted.requests == []
+
+    # act runs a copy, in a folder of its own that may hold no space, so run one step in place too.
+    temporary = cold_act.folder / "a temporary folder"
+    env = cold_act.world.job_environment(temporary, {"evalshift-version": "1.2.0"})
+    env |= {"GITHUB_ACTION_PATH": str(cold_act.action), "EVALSHIFT_ACTION_PYTHON": sys.executable}
+    steps = yaml.safe_load((cold_act.action / "action.yml").read_text())["runs"]["steps"]
+    (script,) = (step["run"] for step in steps if step.get("id") == "run")
+    subprocess.run(["bash", "-e", "-c", script], cwd=cold_act.project, env=env, check=True)
+    assert len(cold_act.world.hosted.bundles) == 1
+
+
+@pytest.mark.needs("jq")
+def test_the_workflow_that_evalshift_init_writes(act, tmp_path):
+    world = act.world
+    init = [sys.executable, "-I", "-S", HOST, installed(), "init", "--ci", "--provider", "openai"]
+    (scaffold := tmp_path / "scaffold").mkdir()
+    subprocess.run(init, cwd=scaffold, env=act.environment() | world.endpoints(), check=True)
+    written = (scaffold / ".github/workflows/evalshift.yml").read_text()
+    (step,) = (s for s in yaml.safe_load(written)["jobs"]["evalshift"]["steps"] if "with" in s)
+    assert "job-index" in step["with"]["comment"]
+    on_loopback = written.replace("fail-on: policy", f"host: {world.hosted.url}")
+    # act leaves strategy.job-index at 0 in every job.
+    on_loopback = on_loopback.replace("strategy.job-index == 0", "matrix.suite == 'alpha'")
+    assert on_loopback.count(world.hosted.url) >= 1
+    projects.write_suites(act.project, {"alpha": PASSING, "beta": FAILING, "gamma": PASSING})
+
+    done = act.run(on_loopback)
+    assert done.returncode == 1
+    (comment,) = world.github.comments
+    verdicts = {s.label: s.gate.verdict for s in parse_board(comment["body"]).sections.values()}
+    assert verdicts == {
+        "evalshift (alpha)": "pass",
+        "evalshift (beta)": "fail",
+        "evalshift (gamma)": "pass",
+    }
+    assert world.github.status()["state"] == "failure"
+
+
+def test_a_skip_ends_before_any_cache_or_install(cold_act):
+    cold_act.world.github.files = [{"filename": "README.md"}]
+    done = cold_act.run(gated(cold_act, paths="prompts/**").replace('cp \\"$REPORT\\"', "ls"))
+    assert done.returncode == 0, done.stdout
+    assert (outputs(cold_act)["verdict"], outputs(cold_act)["regression_count"]) == ("skipped", "0")
+    assert "Run Main Restore the CLI" not in done.stdout
+    assert not cold_act.cache.exists()
+
+
+def test_a_python_that_cannot_be_set_up_is_reported(act):
+    done = act.run(gated(act), STAND_IN_PYTHON="/nowhere")
+    assert done.returncode == 1
+    assert act.world.github.status(HEAD)["state"] == "error"
+    assert outputs(act)["conclusion"] == "failure"
+
+
+def children_of(parent):
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{parent}\n" in status.read_text():
+                yield int(status.parent.name)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="needs /proc")
+def test_a_cancel_keeps_what_was_paid_for(act):
+    provider = act.world.provider
+    projects.write_project(act.project, examples(60), defaults=MODELS | {"concurrency": 1})
+    provider.script = lambda call: time.sleep(0.2) or by_keyword(call)
+    text = workflow([act.step()])
+    with subprocess.Popen(
+        act.command(text), env=act.environment(), stdin=subprocess.DEVNULL
+    ) as job:
+        wait_until(lambda: len(provider.calls) > 10)
+        # act's own cancel kills the whole action; GitHub signals the step's first process.
+        (step,) = children_of(job.pid)
+        os.kill(step, signal.SIGINT)
+    paid = len(provider.calls)
+    assert paid < 120
+    assert act.world.github.status()["description"] == "EvalShift error: the job was cancelled"
+
+    provider.script = by_keyword
+    assert act.run(text).returncode == 0
+    assert len(provider.calls) - 120 <= 1, "only the call in flight is paid again"
