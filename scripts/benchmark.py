@@ -8,6 +8,7 @@ Everything but the package index is on loopback. `ratios` and `calls` need act. 
 import argparse
 import json
 import os
+import secrets
 import shutil
 import statistics
 import subprocess
@@ -36,7 +37,7 @@ PIN = pinned_cli_version()
 EXAMPLES = 40
 SUITES = ("billing", "orders", "returns")
 TARGETS = {"First job, nothing cached": 3.5, "Later job, Actions cache": 6, "Three suites": 9}
-SLICED = projects.LOOSE_LATENCY | {"slices": {"refunds": {}, "orders": {}}}
+SLICED: dict[str, object] = {**projects.LOOSE_LATENCY, "slices": {"refunds": {}, "orders": {}}}
 RECIPE = """
 export PATH="$PYTHON_BIN:$PATH"
 python -m pip install --upgrade pip
@@ -76,19 +77,28 @@ def new_runner(work: Path) -> Iterator[Act]:
         yield Act(world, copy_action(Path(folder, "action")), project, Path(folder, "runner"))
 
 
+def time_job(act: Act, step: Mapping[str, object]) -> float:
+    """Until the step has ended. act goes on to delete the job's files, which no user waits for."""
+    act.world.github.head = secrets.token_hex(20)
+    ended = act.project.with_name("ended")
+    text = workflow([step, {"run": f"touch '{ended}'"}])
+    seconds = timed(lambda: act.run(text))
+    return seconds - (time.time() - ended.stat().st_mtime)
+
+
 def time_recipe(act: Act, suite: str) -> float:
     with tempfile.TemporaryDirectory(dir=act.project.parent) as home:
         subprocess.run([sys.executable, "-m", "venv", f"{home}/python"], check=True)
         env = {"PYTHON_BIN": f"{home}/python/bin", "PIN": PIN, "SUITE": suite, "HOME": home}
         env |= {"EVALSHIFT_TOKEN": hosted.TOKEN, "PIP_CACHE_DIR": f"{home}/pip"}
-        return timed(lambda: act.run(workflow([{"run": RECIPE, "env": env}])))
+        return time_job(act, {"run": RECIPE, "env": env})
 
 
 def time_action(act: Act, suites: str, cached: bool) -> float:
     """Every call is live: only the environment comes from the cache."""
     for entry in act.cache.glob("evalshift-responses-*" if cached else "*"):
         entry.unlink()
-    return timed(lambda: act.run(workflow([act.step(suite_name=suites)])))
+    return time_job(act, act.step(suite_name=suites))
 
 
 def ratios(work: Path, rounds: int) -> str:
@@ -136,6 +146,7 @@ def run_helper(
     world: World, work: Path, workspace: Path, inputs: Mapping[str, str], **variables: str
 ) -> subprocess.CompletedProcess[str]:
     """Runs with the environment that is in `work`, as after a restore."""
+    world.github.head = secrets.token_hex(20)
     shutil.rmtree(workspace / ".evalshift" / "runs", ignore_errors=True)
     return subprocess.run(
         [sys.executable, "-S", "-c", MEASURED_HELPER, str(HELPER)],

@@ -26,6 +26,7 @@ def load_cli(environment: str) -> Callable[[], object]:
     (entry_point,) = entry_points(group="console_scripts", name="evalshift")
     cli: Callable[[], object] = entry_point.load()
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
     return cli
 

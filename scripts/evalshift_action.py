@@ -6,7 +6,6 @@ action.yml runs `prepare`, restores the caches, then runs `run`; `abandon` repor
 ended before either could. With no argument it is `prepare` and `run` together.
 """
 
-import os
 import random
 import re
 import secrets
@@ -14,27 +13,26 @@ import shlex
 import sys
 import tempfile
 import time
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import install_cli
 from support import (
     advice,
+    annotations,
     payloads,
     phrases,
     report,
     response_cache,
     run_files,
     runner,
-    seal,
     statuses,
     transport,
 )
-from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Board, Section, parse_board
+from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Section, parse_board
 from support.config import Config, check_evaluators, gather_toolsets, read_config, select_suites
 from support.context import Context, check_checkout, read_context
 from support.fields import Fields
@@ -78,10 +76,11 @@ LISTED_FILES_LIMIT = 3000
 OPENING_SECONDS = 15.0
 PUBLISH_SECONDS = 120.0
 CANCELLED_PUBLISH_SECONDS = 3.0
-SETTLE_SECONDS = 1.0
+SETTLE_SECONDS = 0.7
+CALM_READS = 2
 MAX_ROUNDS = 20
 
-CANCELLED = Stop("the job was cancelled", "Re-run it.")
+SKIPPED = Gate(Verdict.SKIPPED, False, "skipped: no changed file matches 'paths'")
 
 
 @dataclass(frozen=True)
@@ -99,37 +98,35 @@ def main(step: str = "") -> int:
     runner.raise_on_cancel()
     context = read_context()
     settings = None
-    try:
-        if step == "abandon":
-            raise why_abandoned()
-        settings = read_settings()
-        if step != "run" and not prepare(settings, context):
-            skipped = Gate(Verdict.SKIPPED, False, "skipped: no changed file matches 'paths'")
-            results = [SuiteResult(Findings(Suite()), skipped)]
-        elif step == "prepare":
-            return 0
-        else:
-            results = [SuiteResult(f, gate(f, settings)) for f in run_suites(settings, context)]
-    except (Exception, Cancelled) as error:
-        problem = as_problem(error)
-        results = [SuiteResult(Findings(Suite(), failure=problem), could_not_evaluate(problem))]
-    publish(results, context, show_text=bool(settings and settings.show_examples))
+    with ExitStack() as afterwards:
+        try:
+            if step == "abandon":
+                raise advice.why_abandoned()
+            settings = read_settings()
+            if step != "run" and not prepare(settings, context):
+                results = [SuiteResult(Findings(Suite()), SKIPPED)]
+            elif step == "prepare":
+                return 0
+            else:
+                findings = run_suites(start_job(settings, context, afterwards))
+                results = [SuiteResult(found, gate(found, settings)) for found in findings]
+        except (Exception, Cancelled) as error:
+            problem = advice.as_problem(error)
+            results = [SuiteResult(Findings(Suite(), failure=problem), could_not_evaluate(problem))]
+        publish(results, context, show_text=bool(settings and settings.show_examples))
     return int(phrases.job_gate(results).blocks)
 
 
-def run_suites(settings: Settings, context: Context) -> list[Findings]:
+def run_suites(job: Job) -> list[Findings]:
     done: list[Findings] = []
-    with started_job(settings, context) as job:
-        suites = select_suites(settings, job.config)
-        refusal = None
-        for suite in suites:
-            if refusal:
-                done.append(not_run(suite, refusal))
-                continue
-            if len(suites) > 1:
-                runner.log(f"Suite {suite.label} ({len(done) + 1} of {len(suites)})")
-            done.append(evaluate(job, suite))
-            refusal = done[-1] if isinstance(done[-1].problem, Refusal) else None
+    try:
+        for suite in select_suites(job.settings, job.config):
+            refused = next((found for found in done if isinstance(found.problem, Refusal)), None)
+            done.append(not_run(suite, refused) if refused else evaluate(job, suite))
+        runner.ignore_cancel()  # the results are paid for, and moments from being reported
+    finally:
+        job.cli.stop()
+        response_cache.discard_if_damaged(job.context)
     return done
 
 
@@ -142,7 +139,7 @@ def evaluate(job: Job, suite: Suite) -> Findings:
         try:
             findings = stage(job, findings)
         except (Exception, Cancelled) as error:
-            findings = replace(findings, failure=as_problem(error))
+            findings = replace(findings, failure=advice.as_problem(error))
         if findings.problem:
             break
     return with_honest_slices(findings)
@@ -153,28 +150,6 @@ def not_run(suite: Suite, refused: Findings) -> Findings:
     if refused.failure:
         return Findings(suite, failure=problem)
     return Findings(suite, shortfall=problem)
-
-
-def as_problem(error: BaseException) -> ActionError:
-    if isinstance(error, ActionError):
-        return error
-    if isinstance(error, Cancelled):
-        return CANCELLED
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    return ActionError(
-        f"the action crashed: {type(error).__name__} in {Path(where.filename).name}:{where.lineno}",
-        "Re-run the job. If it happens again, please open an issue with this log.",
-        redact(str(error)),
-    )
-
-
-def why_abandoned() -> ActionError:
-    if os.environ.get("EVALSHIFT_ACTION_JOB_STATUS") == "cancelled":
-        return CANCELLED
-    return ActionError(
-        "the action ended without a result: setting up Python failed, or its process was killed",
-        "See the failed step in the job's log, and check 'python-version'.",
-    )
 
 
 # 1. Preflight
@@ -188,7 +163,9 @@ def prepare(settings: Settings, context: Context) -> bool:
     check_ready_to_run(settings, context.secrets_withheld_from)
     check_checkout(context, settings.config)
     if github := github_api(context, OPENING_SECONDS):
-        running = own_section(context, Gate(Verdict.RUNNING, False, "the suite is running"))
+        running = statuses.own_section(
+            context, Gate(Verdict.RUNNING, False, "the suite is running")
+        )
         with suppress(RequestError):  # the final status will say what is wrong
             set_statuses(github, context, running)
     response_cache.start_empty(context)
@@ -213,33 +190,17 @@ def changes_nothing_relevant(settings: Settings, context: Context) -> bool:
         return False
     if (context.changed_files or 0) >= LISTED_FILES_LIMIT:
         return False
-    count = 0
+    count, path = 0, f"{repo(context)}/pulls/{context.pull_number}/files?per_page=100"
     try:
-        for file in github.pages(f"{repo(context)}/pulls/{context.pull_number}/files?per_page=100"):
+        for file in github.pages(path):
             count += 1
             names = [file.raw("filename"), *filter(None, [file.raw("previous_filename")])]
-            if any(
-                settings.paths.matches(name) or always_matters(name, settings) for name in names
-            ):
+            if any(map(settings.paths.matches, names)):
                 return False
     except RequestError as error:
         runner.warn(f"could not list the changed files ({error}); running the suite")
         return False
     return 0 < count < LISTED_FILES_LIMIT and context.changed_files in (None, count)
-
-
-def always_matters(changed: str, settings: Settings) -> bool:
-    config, suite = (
-        PurePosixPath(Path(os.path.relpath(path or ".")).as_posix())
-        for path in (settings.config, settings.suite)
-    )
-    path = PurePosixPath(changed)
-    is_suite_data = path.suffix == ".jsonl" or ".evalshift" in path.parts
-    return (
-        path in (config, suite, PurePosixPath(""))
-        or path.is_relative_to(".github/workflows")
-        or (is_suite_data and path.is_relative_to(config.parent))
-    )
 
 
 def preflight(job: Job, findings: Findings) -> Findings:
@@ -311,6 +272,8 @@ def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
     environment = job_environment(context.github_token) | response_cache.private_home(context)
     # Wide enough that the CLI prints the run's URL on one line.
     environment["COLUMNS"] = "512"
+    # NumPy's idle worker threads spin while the CLI starts, and its arrays are tiny.
+    environment.setdefault("OPENBLAS_NUM_THREADS", "1")
     if settings.hosted:
         environment |= {"EVALSHIFT_HOST": settings.host, "EVALSHIFT_TOKEN": settings.token}
     if context.branch:
@@ -323,29 +286,15 @@ def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
     return environment
 
 
-@contextmanager
-def started_job(settings: Settings, context: Context) -> Iterator[Job]:
-    directory, identity = cli_directory(settings, context), install_cli.identity(settings.version)
-    cli = Cli(directory, cli_environment(settings, context))
-    with ExitStack() as stack:
-        stack.callback(cli.stop)
-        if seal.is_sealed(directory):
-            cli.start()
-        restored = seal.is_intact(directory, identity)
-        if not restored:
-            cli.stop()
-            install_cli.install(directory, settings.version)
-            stack.enter_context(install_cli.compiling(directory))
-            cli.start()
-        response_cache.discard_if_damaged(context)
-        config = read_config(settings.config, directory)
-        if not config.caches_responses:
-            runner.set_outputs({"keep-responses": "false"})
-        yield Job(settings, context, config, cli, Api(settings.host, settings.token))
+def start_job(settings: Settings, context: Context, afterwards: ExitStack) -> Job:
+    cli = Cli(cli_directory(settings, context), cli_environment(settings, context))
+    afterwards.callback(cli.stop)
+    install_cli.start_cli(cli, settings.version, afterwards)
     response_cache.discard_if_damaged(context)
-    if not restored:
-        seal.seal(directory, identity)
-        runner.set_outputs({"built-cli": "true"})
+    config = read_config(settings.config, cli.directory)
+    if not config.caches_responses:
+        runner.set_outputs({"keep-responses": "false"})
+    return Job(settings, context, config, cli, Api(settings.host, settings.token))
 
 
 def selection(job: Job, suite: Suite) -> list[str]:
@@ -385,7 +334,7 @@ def run_suite(job: Job, findings: Findings) -> Findings:
     except Shortfall as stopped:
         findings = replace(findings, shortfall=stopped.problem)
     except (ActionError, Cancelled) as error:
-        findings = replace(findings, failure=as_problem(error))
+        findings = replace(findings, failure=advice.as_problem(error))
     progress.update()
     if progress.ledger is None:
         return findings
@@ -650,84 +599,60 @@ def report_only_gate(findings: Findings) -> Gate:
 def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -> None:
     """Outputs and the summary first. Nothing here changes the verdict."""
     runner.ignore_cancel()
-    reports = context.scratch / "reports"
-    paths = [
-        run_files.publish_report(r.findings.run, reports) if r.findings.run else "" for r in results
-    ]
+    runs = [result.findings.run for result in results]
+    paths = [run_files.publish_report(run, context.scratch / "reports") for run in runs]
     runner.set_outputs(report.outputs(results, paths))
-    ran = any(result.findings.run for result in results)
-    section = replace(own_section(context, phrases.job_gate(results)), ran=ran)
+    own = replace(statuses.own_section(context, phrases.job_gate(results)), ran=any(runs))
     whole = report.job_report(results, show_text, runner.SUMMARY_LIMIT - FRAME_ROOM)
-    runner.add_summary(own_board(context, replace(section, report=whole)).summary())
-    announce(results, show_text)
+    runner.add_summary(statuses.own_board(context, replace(own, report=whole)).summary())
+    annotations.announce(results, show_text)
 
-    cancelled = any(result.findings.failure is CANCELLED for result in results)
+    cancelled = any(result.findings.failure is advice.CANCELLED for result in results)
     seconds = CANCELLED_PUBLISH_SECONDS if cancelled else PUBLISH_SECONDS
     lead = leading_result(results).findings
-    others: list[Section] | None = None
+    others, complete = [], True
     if github := github_api(context, seconds):
         try:
-            linked = replace(section, url=lead.diff_url or lead.run_url or section.url)
+            linked = replace(own, url=lead.diff_url or lead.run_url or own.url)
             others = set_statuses(github, context, linked)
         except RequestError as error:
+            complete = False
             runner.warn(f"could not set commit status: {advice.github_failure(error, 'statuses')}")
-    if context.pull_number and (github := github_api(context, seconds)):
+    siblings = statuses.commenting(others, context)
+    # With `comment: false` a job starts no comment, but it keeps one of its siblings' true.
+    github = github_api(context, seconds)
+    if github and context.pull_number and (context.wants_comment or siblings):
+        if context.wants_comment:
+            room = (COMMENT_LIMIT - FRAME_ROOM) // (len(siblings) + 1)
+            own = replace(own, report=report.job_report(results, show_text, room))
+        may_create = context.wants_comment and any(map(deserves_new_comment, results))
         try:
-            update_comment(github, context, section, results, show_text, others)
+            update_comment(github, context, own, siblings, may_create)
         except RequestError as error:
+            complete = False
             reason = advice.github_failure(error, "pull-requests")
-            if context.wants_comment:
-                runner.warn(f"could not upsert PR comment: {reason}")
-    # After a cancel there was little time, so `abandon` gets a turn if the status is not set.
-    runner.set_outputs({"reported": str(others is not None or not cancelled).lower()})
+            runner.warn(f"could not upsert PR comment: {reason}")
+    # A cancel leaves little time, so what was missed is left to `abandon`.
+    runner.set_outputs({"reported": str(complete or not cancelled).lower()})
 
 
-def announce(results: Sequence[SuiteResult], show_text: bool) -> None:
-    for result in results:
-        findings, judged = result.findings, result.gate
-        prefix = f"{findings.suite.label}: " if len(results) > 1 else ""
-        runner.log(f"EvalShift {judged.conclusion}: {prefix}{judged.reason}")
-        level = "error" if judged.blocks else "warning"
-        if findings.decision and findings.decision.ungated:
-            runner.annotate("warning", prefix + phrases.NOTHING_GATES, "EvalShift policy gate")
-        if problem := findings.problem:
-            # A provider's error text is the only one that the log does not hold already.
-            evidence = problem.evidence if show_text or findings.failure else ""
-            cause = judged.reason if findings.shortfall else problem.cause
-            runner.annotate(level, "\n".join(filter(None, [prefix + cause, evidence, problem.fix])))
-        elif judged.blocks:
-            runner.annotate(level, prefix + judged.reason)
-        elif judged.verdict is Verdict.INCONCLUSIVE and phrases.GATE_OFF not in judged.reason:
-            runner.annotate(level, f"{prefix}not a pass: {judged.reason}", "EvalShift policy gate")
+def deserves_new_comment(result: SuiteResult) -> bool:
+    return result.gate != SKIPPED and not isinstance(result.findings.problem, Stop)
 
 
 def github_api(context: Context, seconds: float) -> Api | None:
     if not (context.github_token and context.repository):
         return None
-    headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-    return Api(context.api_url, context.github_token, headers).within(seconds)
+    return Api(context.api_url, context.github_token, transport.GITHUB_HEADERS).within(seconds)
 
 
 def repo(context: Context) -> str:
     return f"/repos/{context.repository}"
 
 
-def own_section(context: Context, judged: Gate) -> Section:
-    stamp = time.time_ns() // 1_000_000
-    return Section(statuses.job_context(context), context.job_label, judged, stamp, context.job_url)
-
-
-def own_board(context: Context, section: Section) -> Board:
-    return Board(context.commit, context.run_number, {section.job: section})
-
-
 def list_statuses(github: Api, context: Context) -> list[Fields]:
     path = f"{repo(context)}/commits/{context.commit}/status?per_page=100"
     return list(github.pages(path, "statuses"))
-
-
-def other_jobs(listed: Sequence[Fields], own: Section) -> list[Section]:
-    return [job for job in map(statuses.section_from, listed) if job and job.job != own.job]
 
 
 def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
@@ -750,8 +675,8 @@ def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
             if own.gate.state != "success":
                 github.send("POST", path, statuses.required_status(own.gate, own.url))
             raise
-        others = other_jobs(listed, own)
-        board = own_board(context, own).with_sections(others)
+        others = statuses.other_jobs(listed, own)
+        board = statuses.own_board(context, own).with_sections(others)
         worst = max(board.sections.values(), key=lambda job: (job.gate.severity, job.job))
         wanted = statuses.required_status(board.gate, worst.url)
         if wanted == written or any(statuses.is_posted(wanted, status) for status in listed):
@@ -764,64 +689,67 @@ def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
 
 
 def update_comment(
-    github: Api,
-    context: Context,
-    own: Section,
-    results: Sequence[SuiteResult],
-    show_text: bool,
-    others: Sequence[Section] | None,
+    github: Api, context: Context, own: Section, siblings: Sequence[Section], may_create: bool
 ) -> None:
-    """Puts this job's section in the shared comment. `others` is None if statuses are unreadable.
+    """Puts this job's section in the shared comment.
 
-    GitHub has no conditional write, so a job that is not alone reads the comment again until it
-    has stayed right. With `comment: false` a job starts no comment, but keeps its siblings' true.
+    GitHub has no conditional write, so a job that may be racing another reads the comment again
+    until it has stayed right. A verdict that is lost all the same comes back from the statuses.
     """
-    prefix = statuses.trigger_prefix(context)
-    siblings = [job for job in others or () if job.job.startswith(prefix)]
-    if context.wants_comment:
-        room = (COMMENT_LIMIT - FRAME_ROOM) // (len(siblings) + 1)
-        own = replace(own, report=report.job_report(results, show_text, room))
-    elif not siblings:
-        return
-    may_create = context.wants_comment and any(
-        result.gate.verdict is not Verdict.SKIPPED and not isinstance(result.findings.problem, Stop)
-        for result in results
-    )
-    board = own_board(context, own).with_sections(siblings)
+    board = statuses.own_board(context, own).with_sections(siblings)
     comment = find_comment(github, context)
-    calm_reads = failed_posts = 0
+    raced, calm_reads = bool(siblings), 0
     for _ in range(MAX_ROUNDS):
+        if not comment and not may_create:
+            return
+        head = pull_head(github, context)
+        if comment and raced:
+            comment = github.get(comment_path(context, comment))
         found = parse_board(comment.raw("body"))
-        if (not comment and not may_create) or is_outdated(github, context, own, found):
+        if board.is_outdated(found, head):
             return
-        if found.commit == board.commit:
-            board = board.with_sections(
-                job for job in found.sections.values() if job.job != own.job
-            )
-        body = {"body": board.comment()}
-        if not comment:
-            try:
-                comment = github.send("POST", comments_path(context), body, once=True)
-            except RequestError as error:
-                failed_posts += 1
-                if not error.may_have_landed or failed_posts > len(transport.BACKOFF_SECONDS):
-                    raise
-                time.sleep(transport.BACKOFF_SECONDS[failed_posts - 1])
-                comment = find_comment(github, context)
-                continue
-            if failed_posts or not comment.count("id") or may_be_raced(github, context, board, own):
-                comment = find_comment(github, context)
-                continue
-            return
-        if not found.shows(parse_board(body["body"])):
-            github.send("PATCH", comment_path(context, comment), body)
+        board = board.joined_with(found, own)
+        text, is_new = board.comment(), not comment
+        if is_new and (older := start_comment(github, context, text)):
+            comment = older
+            continue
+        if not is_new and not found.shows(parse_board(text)):
+            github.send("PATCH", comment_path(context, comment), {"body": text})
             calm_reads = 0
-        if calm_reads == 2 or not may_be_raced(github, context, board, own):
+        try:
+            listed = list_statuses(github.within(OPENING_SECONDS), context)
+            siblings = statuses.commenting(statuses.other_jobs(listed, own), context)
+            board = board.with_sections(siblings)
+            raced = board.may_be_rewritten(own)
+        except RequestError:
+            raced = context.in_matrix or board.may_be_rewritten(own)
+        if not raced or calm_reads == CALM_READS:
             return
-        calm_reads += 1
-        time.sleep(SETTLE_SECONDS * random.uniform(0.5, 1))
-        comment = github.get(comment_path(context, comment))
+        if is_new:
+            comment, may_create = find_comment(github, context), False
+        else:
+            calm_reads += 1
+            time.sleep(SETTLE_SECONDS * random.uniform(0.5, 1))
     raise RequestError("other jobs kept rewriting it")
+
+
+def start_comment(github: Api, context: Context, text: str) -> Fields | None:
+    """Posts the comment. Returns ours if there was reason to look for it again."""
+    for attempt, backoff in enumerate((*transport.BACKOFF_SECONDS, None)):
+        try:
+            author = github.send("POST", comments_path(context), {"body": text}, once=True)["user"]
+        except RequestError as error:
+            if not error.may_have_landed or backoff is None:
+                raise
+            time.sleep(backoff)
+            if landed := find_comment(github, context):
+                return landed
+        else:
+            # An earlier POST may have landed late, or `/user` may have failed a personal token.
+            if attempt or author.raw("type") == "User":
+                return find_comment(github, context, author.raw("login"))
+            break
+    return None
 
 
 def comments_path(context: Context) -> str:
@@ -832,7 +760,7 @@ def comment_path(context: Context, comment: Fields) -> str:
     return f"{repo(context)}/issues/comments/{comment.count('id')}"
 
 
-def find_comment(github: Api, context: Context) -> Fields:
+def find_comment(github: Api, context: Context, login: str | None = None) -> Fields:
     """Our oldest comment, or an empty one. Later copies, left by a race, are deleted."""
     marked = [
         comment
@@ -840,7 +768,7 @@ def find_comment(github: Api, context: Context) -> Fields:
         if comment.raw("body").startswith(MARKER) and comment.count("id")
     ]
     by_people = any(comment["user"].raw("type") == "User" for comment in marked)
-    login = token_login(github) if by_people else None
+    login = login or (token_login(github) if by_people else None)
     ours = [c for c in marked if c["user"].raw("type") == "Bot" or c["user"].raw("login") == login]
     for copy in ours[1:]:
         same_author = copy["user"].raw("login") == ours[0]["user"].raw("login")
@@ -855,32 +783,17 @@ def token_login(github: Api) -> str | None:
     try:
         return github.get("/user").raw("login") or None
     except RequestError as error:
-        if error.status in (401, 403, 404):
-            return None
-        raise
+        if error.status not in (401, 403, 404):
+            raise
+        return None
 
 
-def is_outdated(github: Api, context: Context, own: Section, found: Board) -> bool:
-    """Whether the pull request has moved on, so that the comment belongs to a newer commit."""
+def pull_head(github: Api, context: Context) -> str:
     try:
-        head = github.get(f"{repo(context)}/pulls/{context.pull_number}")["head"].raw("sha")
+        path = f"{repo(context)}/pulls/{context.pull_number}"
+        return github.within(OPENING_SECONDS).get(path)["head"].raw("sha")
     except RequestError:
-        head = ""
-    is_newer = found.commit != context.commit and found.run_number > context.run_number
-    if not head or head == context.commit:
-        return not head and is_newer
-    # A push cancels the job before it, whose error still has to replace an older green.
-    replaces_older = own.gate.verdict is Verdict.ERROR and found.sections and not is_newer
-    return found.commit == head or not replaces_older
-
-
-def may_be_raced(github: Api, context: Context, board: Board, own: Section) -> bool:
-    """A job sets its final status before it reads the comment; one still running is no threat."""
-    try:
-        others = other_jobs(list_statuses(github.within(OPENING_SECONDS), context), own)
-    except RequestError:
-        return context.in_matrix or len(board.sections) > 1
-    return any(job.gate.verdict is not Verdict.RUNNING for job in others)
+        return ""
 
 
 if __name__ == "__main__":

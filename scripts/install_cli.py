@@ -10,18 +10,21 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from support import runner
+from support import runner, seal
 from support.context import digest
+from support.process import Cli
 from support.results import ActionError
-from support.seal import seal
 from support.uv import CLI_LOCK, CLI_REQUIREMENT, LOCKS, Uv, fetch_uv, pinned_cli_version
 
 IMPORTED_FILES = LOCKS / "cli-imports.txt"
 MAX_COMPILERS = 8
+# Test suites and a web interface: an eighth of the files that a cache would have to carry.
+NEVER_IMPORTED = ("numpy/**/tests", "scipy/**/tests", "litellm/proxy/_experimental/out")
 
 
 def identity(version: str) -> str:
@@ -31,18 +34,21 @@ def identity(version: str) -> str:
     return f"{version}-{digest([CLI_LOCK.read_text(encoding='utf-8'), python, system])}"
 
 
+def _uv_folder(directory: Path) -> Path:
+    """Beside the environment, so that uv links files where it would otherwise copy them."""
+    return directory.with_name(f"{directory.name}.uv")
+
+
 def install(directory: Path, version: str) -> None:
     runner.log(f"Installing evalshift {version}")
-    shutil.rmtree(directory, ignore_errors=True)
-    directory.mkdir(parents=True, exist_ok=True)
-    # Beside the target, so that uv links files where it would otherwise copy them.
-    with tempfile.TemporaryDirectory(dir=directory.parent, ignore_cleanup_errors=True) as work:
-        uv = fetch_uv(Path(work))
-        target = f"--target={directory.resolve()}"
-        if version == pinned_cli_version():
-            uv.pip("install", target, "--require-hashes", "--no-deps", "-r", CLI_LOCK)
-        else:
-            _install_other_version(uv, target, version)
+    for folder in (directory, _uv_folder(directory)):
+        shutil.rmtree(folder, ignore_errors=True)
+    uv = fetch_uv(_uv_folder(directory))
+    target = f"--target={directory.resolve()}"
+    if version == pinned_cli_version():
+        uv.pip("install", target, "--require-hashes", "--no-deps", "-r", CLI_LOCK)
+    else:
+        _install_other_version(uv, target, version)
 
 
 def _install_other_version(uv: Uv, target: str, version: str) -> None:
@@ -77,32 +83,65 @@ def _resolves(uv: Uv, *arguments: str) -> bool:
     return True
 
 
-@contextmanager
-def compiling(directory: Path) -> Iterator[None]:
-    """Compiles the files that the CLI imports, in its order, while it starts.
+def _start_compilers(directory: Path) -> list["subprocess.Popen[bytes]"]:
+    """Compiles the third of the files that the CLI imports, in its order, just ahead of it.
 
-    They are a third of the environment. Their bytecode ignores timestamps, which a cache may move.
+    One compiler stops halfway and leaves its core to the import. The bytecode ignores
+    timestamps, which a cache may not keep.
     """
     files = IMPORTED_FILES.read_text(encoding="utf-8").splitlines(keepends=True)
-    count = min(os.cpu_count() or 1, MAX_COMPILERS)
+    early, late = files[: len(files) // 2], files[len(files) // 2 :]
+    lasting = min(max((os.cpu_count() or 1) - 1, 1), MAX_COMPILERS)
+    shares = [early[i :: lasting + 1] + late[i::lasting] for i in range(lasting)]
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-i", "-"]
     command += ["--invalidation-mode", "unchecked-hash"]
     compilers = []
-    try:
-        for index in range(count):
-            with tempfile.TemporaryFile("w+", encoding="utf-8") as share:
-                share.writelines(files[index::count])
-                share.seek(0)
-                compilers.append(
-                    subprocess.Popen(command, cwd=directory, stdin=share, stderr=subprocess.DEVNULL)
-                )
-        yield
+    for share in (*shares, early[lasting :: lasting + 1]):
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as listing:
+            listing.writelines(share)
+            listing.seek(0)
+            compilers.append(
+                subprocess.Popen(command, cwd=directory, stdin=listing, stderr=subprocess.DEVNULL)
+            )
+    return compilers
+
+
+@contextmanager
+def finishing(directory: Path, version: str) -> Iterator[None]:
+    """Compiles, trims and seals a new environment while the caller is already using it."""
+    compilers = _start_compilers(directory)
+    known: dict[str, int] = {}
+
+    def finish() -> None:
         for compiler in compilers:
             compiler.wait()
+        unused = [path for pattern in NEVER_IMPORTED for path in directory.glob(pattern)]
+        for folder in (_uv_folder(directory), *unused):
+            shutil.rmtree(folder, ignore_errors=True)
+        known.update(seal.checksums(directory))
+
+    finisher = threading.Thread(target=finish, daemon=True)
+    finisher.start()
+    try:
+        yield
+        finisher.join()
+        with suppress(OSError):  # an environment that is not sealed is only not cached
+            seal.seal(directory, identity(version), known)
+            runner.set_outputs({"built-cli": "true"})
     finally:
         for compiler in compilers:
             compiler.kill()
-            compiler.wait()
+
+
+def start_cli(cli: Cli, version: str, afterwards: ExitStack) -> None:
+    """Starts the CLI from the environment that a cache restored, or else from a new one."""
+    if seal.is_sealed(cli.directory):
+        cli.start()  # its import takes longer than the check beside it
+    if not seal.is_intact(cli.directory, identity(version)):
+        cli.stop()
+        install(cli.directory, version)
+        afterwards.enter_context(finishing(cli.directory, version))
+        cli.start()
 
 
 def main(directory: str, version: str = "") -> int:
@@ -115,9 +154,8 @@ def main(directory: str, version: str = "") -> int:
     except ActionError as error:
         runner.log(f"error: {error.cause}\n{error.evidence}\n{error.fix}")
         return 1
-    with compiling(Path(directory)):
+    with finishing(Path(directory), version):
         runner.log("Compiling")
-    seal(Path(directory), identity(version))
     return 0
 
 

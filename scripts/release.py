@@ -15,7 +15,7 @@ from pathlib import Path
 from support import advice, runner
 from support.redaction import redact
 from support.results import ActionError
-from support.transport import Api, RequestError
+from support.transport import GITHUB_HEADERS, Api, RequestError
 
 MOVING_TAG = "v0"
 TAGGER = (
@@ -58,8 +58,7 @@ def repository_api() -> Api:
             "To release, merge a new version to main; release.yml runs this script.",
         )
     base = os.environ.get("GITHUB_API_URL") or "https://api.github.com"
-    headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-    return Api(f"{base}/repos/{repository}", token, headers)
+    return Api(f"{base}/repos/{repository}", token, GITHUB_HEADERS)
 
 
 def published_tags() -> set[str]:

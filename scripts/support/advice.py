@@ -1,12 +1,15 @@
-"""Names the cause and the fix for what a provider, the CLI or a server said."""
+"""Names the cause and the fix for a failure of a provider, the CLI, a server or the job."""
 
+import os
 import re
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 from support import phrases
 from support.process import Finished
 from support.redaction import redact
-from support.results import ActionError, Refusal, Tally
+from support.results import ActionError, Cancelled, Refusal, Stop, Tally
 from support.transport import RequestError
 
 KEY_ADVICE = (
@@ -14,6 +17,8 @@ KEY_ADVICE = (
     "key under Settings > API tokens and update the EVALSHIFT_TOKEN secret."
 )
 SUSPENDED_ADVICE = "No key or scope will help. Contact EvalShift support to have it restored."
+
+CANCELLED = Stop("the job was cancelled", "Re-run it.")
 
 _REJECTED_KEY = "the provider rejected the API key"
 _PROVIDER_CAUSES = (
@@ -69,6 +74,28 @@ _FRAME = "│╭╮╰╯─✗ "
 _REFUSED_FOR_GOOD = re.compile(
     r"cannot auto-create|project was not found|schema validation|BundleError|Invalid config"
 )
+
+
+def as_problem(error: BaseException) -> ActionError:
+    if isinstance(error, ActionError):
+        return error
+    if isinstance(error, Cancelled):
+        return CANCELLED
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return ActionError(
+        f"the action crashed: {type(error).__name__} in {Path(where.filename).name}:{where.lineno}",
+        "Re-run the job. If it happens again, please open an issue with this log.",
+        redact(str(error)),
+    )
+
+
+def why_abandoned() -> ActionError:
+    if os.environ.get("EVALSHIFT_ACTION_JOB_STATUS") == "cancelled":
+        return CANCELLED
+    return ActionError(
+        "the action ended without a result: setting up Python failed, or its process was killed",
+        "See the failed step in the job's log, and check 'python-version'.",
+    )
 
 
 def missing_permission(permission: str) -> str:

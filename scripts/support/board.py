@@ -21,6 +21,8 @@ MARKER = "<!-- evalshift:comment -->"
 COMMENT_LIMIT = 65_536
 # The headline and a section's own lines, at their longest.
 FRAME_ROOM = 9_000
+# The stamp of a section made from a final status. A job stamps its own with the time.
+FROM_STATUS = 1
 
 _BOARD = re.compile(r"^<!-- evalshift:v1 commit=(\w*) run=(\d{1,20}) -->$", re.MULTILINE)
 _SECTION = re.compile(
@@ -30,6 +32,7 @@ _SECTION = re.compile(
 )
 _LEFT_OUT = "The details are left out to fit; see the job summary."
 _REASON_LIMIT = 500
+_WRITING_MILLISECONDS = 30_000
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,29 @@ class Board:
             if section.job not in merged or section.stamp > merged[section.job].stamp:
                 merged[section.job] = section
         return replace(self, sections=merged)
+
+    def joined_with(self, found: "Board", own: Section) -> "Board":
+        """With the other jobs' sections from the comment, if that is about the same commit."""
+        others = (section for section in found.sections.values() if section.job != own.job)
+        return self.with_sections(others) if found.commit == self.commit else self
+
+    def is_outdated(self, found: "Board", head: str) -> bool:
+        """Whether the comment belongs to a newer commit. `head` is empty when it is unknown."""
+        is_newer = found.commit != self.commit and found.run_number > self.run_number
+        if head in ("", self.commit):
+            return is_newer and not head
+        # A push cancels the job before it, whose error still has to replace an older green.
+        replaces_older = self.gate.verdict is Verdict.ERROR and found.sections and not is_newer
+        return found.commit == head or not replaces_older
+
+    def may_be_rewritten(self, own: Section) -> bool:
+        """By a job that has just finished. One still running has yet to read the comment."""
+        return any(
+            section.gate.verdict is not Verdict.RUNNING
+            and not FROM_STATUS < section.stamp < own.stamp - _WRITING_MILLISECONDS
+            for section in self.sections.values()
+            if section.job != own.job
+        )
 
     def shows(self, other: "Board") -> bool:
         """Whether this board has each of the other's sections, or a newer one."""

@@ -107,13 +107,14 @@ def read_settings() -> Settings:
             f"config file '{config}' does not exist in the workspace",
             "Check out the repository before this step, and give 'config' relative to its root.",
         )
+    suite = "" if suite_names else read_input("suite") or _default_suite(config)
     automatic = _input_or_default("show-examples").lower() == "auto"
     return Settings(
         hosted=hosted,
         host=host,
         token=read_input("token") if hosted else "",
         config=config,
-        suite="" if suite_names else read_input("suite") or _default_suite(config),
+        suite=suite,
         suite_names=suite_names,
         version=version,
         fail_on=fail_on,
@@ -124,7 +125,7 @@ def read_settings() -> Settings:
         repo_private=is_true("repo-private"),
         show_examples=is_true("repo-private" if automatic else "show-examples"),
         cache=is_true("cache"),
-        paths=paths,
+        paths=paths and paths.or_eval_files(config, suite),
     )
 
 

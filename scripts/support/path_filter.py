@@ -1,7 +1,9 @@
 """The `paths` input: globs in the syntax of GitHub's workflow filters."""
 
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from support.results import Stop
 
@@ -12,12 +14,20 @@ _TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|\*+|\\.|\[[^\]]+\]|.")
 class PathFilter:
     rules: tuple[tuple[re.Pattern[str], bool], ...]
 
+    def or_eval_files(self, config: str, suite: str) -> "PathFilter":
+        """Adds what always matters: the config, the suites, the workflows and a missing name."""
+        config, suite = (Path(os.path.relpath(path or ".")).as_posix() for path in (config, suite))
+        folder = re.escape(config.removesuffix(Path(config).name))
+        always = [re.escape(config), re.escape(suite), r"\.github/workflows/.*", ""]
+        always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?\.evalshift/.*"]
+        return PathFilter((*self.rules, (re.compile("|".join(always), re.DOTALL), True)))
+
     def matches(self, path: str) -> bool:
-        """The last rule that fits decides. With only `!` rules, every other path matches."""
+        """The last rule that fits decides."""
         for pattern, included in reversed(self.rules):
             if pattern.fullmatch(path):
                 return included
-        return not any(included for _, included in self.rules)
+        return False
 
 
 def parse_filter(text: str) -> PathFilter | None:
@@ -27,6 +37,8 @@ def parse_filter(text: str) -> PathFilter | None:
         glob = re.sub(r"^\s*-\s+|(^|\s)#.*", "", line).strip().strip("'\"")
         if glob:
             rules.append((_compile(glob.removeprefix("!")), not glob.startswith("!")))
+    if rules and not any(included for _, included in rules):
+        rules.insert(0, (_compile("**"), True))  # only `!` rules: every other path matches
     return PathFilter(tuple(rules)) if rules else None
 
 

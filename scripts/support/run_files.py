@@ -23,6 +23,18 @@ def _read(path: Path) -> Fields:
     return Fields(json.loads(path.read_bytes()))
 
 
+def _rows(path: Path, offset: int = 0, growing: bool = False) -> Iterator[tuple[bytes, Any]]:
+    """Each line with its value. Parsing many lines as one list takes half the time."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        while batch := file.readlines(1 << 18):
+            unfinished = growing and not batch[-1].endswith(b"\n")
+            lines = [line for line in batch[: -1 if unfinished else None] if line.strip()]
+            yield from zip(lines, json.loads(b"[%b]" % b",".join(lines)), strict=True)
+            if unfinished:
+                return
+
+
 def run_directories() -> set[Path]:
     return {state.parent for state in RUNS.glob("*/state.json")}
 
@@ -71,16 +83,11 @@ class CallLedger:
             return
         calls = [self.spend.live_calls, self.spend.replayed_calls]
         dollars = [self.spend.live_usd, self.spend.replayed_usd]
-        with path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
-                    break
-                self._offset += len(line)
-                call = json.loads(line)
-                self._roles[call["role"]].add(call["error"])
-                calls[call["cached"]] += 1
-                dollars[call["cached"]] += call["cost_usd"] or 0
+        for line, call in _rows(path, self._offset, growing=True):
+            self._offset += len(line)
+            self._roles[call["role"]].add(call["error"])
+            calls[call["cached"]] += 1
+            dollars[call["cached"]] += call["cost_usd"] or 0
         self.spend = Spend(calls[False], dollars[False], calls[True], dollars[True])
 
     def run_so_far(self) -> Run:
@@ -112,13 +119,6 @@ def read_scored(run: Run, expects_decision: bool) -> Run:
             f"the run's files in {run.directory} cannot be read: {error!r}",
             "Leave out 'evalshift-version' to use the CLI that this action was tested with.",
         ) from None
-
-
-def _rows(path: Path) -> Iterator[tuple[bytes, Any]]:
-    with path.open("rb") as file:
-        for line in file:
-            if line.strip():
-                yield line, json.loads(line)
 
 
 def _unscored_pairs(scores: Path) -> tuple[Tally, ...]:
@@ -207,10 +207,9 @@ def _flush(buffer: bytearray, path: Path) -> None:
     buffer.clear()
 
 
-def publish_report(run: Run, folder: Path) -> str:
+def publish_report(run: Run | None, folder: Path) -> str:
     """Copies report.html out of `.evalshift`, as upload-artifact leaves hidden folders out."""
-    report = run.directory / "report.html"
-    if not report.is_file():
+    if run is None or not (report := run.directory / "report.html").is_file():
         return ""
     (folder / run.directory.name).mkdir(parents=True, exist_ok=True)
     return str(shutil.copy(report, folder / run.directory.name))

@@ -3,6 +3,8 @@
 import json
 import os
 import zlib
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 _SEAL = "seal.json"
@@ -16,13 +18,22 @@ def _checksum(path: str) -> int:
     return checksum
 
 
-def seal(directory: Path, identity: str) -> None:
-    start = len(str(directory)) + 1
-    paths = (
-        os.path.join(folder, name) for folder, _, names in os.walk(directory) for name in names
-    )
-    files = {path[start:]: _checksum(path) for path in paths if path[start:] != _SEAL}
-    (directory / _SEAL).write_text(json.dumps({identity: files}), encoding="utf-8")
+def checksums(directory: Path, known: Mapping[str, int] | None = None) -> dict[str, int]:
+    """Of every file, reading only those that are not `known`."""
+    found = dict(known or {})
+    for folder, _, names in os.walk(directory):
+        for path in (os.path.join(folder, name) for name in names):
+            relative = path[len(str(directory)) + 1 :]
+            if relative not in found and relative != _SEAL:
+                with suppress(FileNotFoundError):  # Python writes bytecode under a passing name
+                    found[relative] = _checksum(path)
+    return found
+
+
+def seal(directory: Path, identity: str, known: Mapping[str, int] | None = None) -> None:
+    files = checksums(directory, known)
+    lasting = {name: checksum for name, checksum in files.items() if ".pyc." not in name}
+    (directory / _SEAL).write_text(json.dumps({identity: lasting}), encoding="utf-8")
 
 
 def is_sealed(directory: Path) -> bool:

@@ -1,10 +1,11 @@
-"""How a job's result is written as a commit status, and read back by other jobs. Pure."""
+"""How a job's result is written as a commit status, and read back by other jobs."""
 
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 
 from support import phrases
-from support.board import Section
+from support.board import FROM_STATUS, Board, Section
 from support.context import Context
 from support.fields import Fields
 from support.payloads import web_url
@@ -21,12 +22,26 @@ _VERDICTS_OF_STATE = {
 }
 
 
-def trigger_prefix(context: Context) -> str:
+def _trigger_prefix(context: Context) -> str:
     return f"evalshift/{context.trigger or 'run'}: "
 
 
-def job_context(context: Context) -> str:
-    return f"{trigger_prefix(context)}{phrases.status_text(context.job_label)} #{context.job_id}"
+def own_section(context: Context, gate: Gate) -> Section:
+    name = f"{_trigger_prefix(context)}{phrases.status_text(context.job_label)} #{context.job_id}"
+    return Section(name, context.job_label, gate, time.time_ns() // 1_000_000, context.job_url)
+
+
+def own_board(context: Context, own: Section) -> Board:
+    return Board(context.commit, context.run_number, {own.job: own})
+
+
+def other_jobs(listed: Sequence[Fields], own: Section) -> list[Section]:
+    return [job for job in map(_section_from, listed) if job and job.job != own.job]
+
+
+def commenting(jobs: Sequence[Section], context: Context) -> list[Section]:
+    """Those that share the comment, unlike a job that a push of the same commit started."""
+    return [job for job in jobs if job.job.startswith(_trigger_prefix(context))]
 
 
 def _status(name: str, gate: Gate, description: str, url: str) -> dict[str, str]:
@@ -47,7 +62,7 @@ def is_posted(status: Mapping[str, str], listed: Fields) -> bool:
     return all(listed.raw(key) == value for key, value in status.items())
 
 
-def section_from(status: Fields) -> Section | None:
+def _section_from(status: Fields) -> Section | None:
     """What another job's status says. The section which that job writes replaces it."""
     named = _JOB_CONTEXT.fullmatch(status.raw("context"))
     if not named:
@@ -58,5 +73,5 @@ def section_from(status: Fields) -> Section | None:
     if state in ("success", "failure") and word in list(Verdict):
         verdict = Verdict(word)
     gate = Gate(verdict, state not in ("success", "pending"), reason)
-    stamp = int(state != "pending")
+    stamp = 0 if state == "pending" else FROM_STATUS
     return Section(named[0], named[1], gate, stamp, web_url(status, "target_url"))

@@ -25,6 +25,7 @@ RATE_LIMIT_SECONDS = 60.0
 MAX_REPLY_BYTES = 32 << 20
 MAX_REDIRECTS = 3
 MAX_PAGES = 200
+GITHUB_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 _NEXT_PAGE = re.compile(r'<([^>]+)>[^,]*rel="next"')
 
