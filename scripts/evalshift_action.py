@@ -80,6 +80,7 @@ SETTLE_SECONDS = 0.7
 CALM_READS = 2
 MAX_ROUNDS = 20
 
+RUNNING = Gate(Verdict.RUNNING, False, "the suite is running")
 SKIPPED = Gate(Verdict.SKIPPED, False, "skipped: no changed file matches 'paths'")
 
 
@@ -163,11 +164,8 @@ def prepare(settings: Settings, context: Context) -> bool:
     check_ready_to_run(settings, context.secrets_withheld_from)
     check_checkout(context, settings.config)
     if github := github_api(context, OPENING_SECONDS):
-        running = statuses.own_section(
-            context, Gate(Verdict.RUNNING, False, "the suite is running")
-        )
         with suppress(RequestError):  # the final status will say what is wrong
-            set_statuses(github, context, running)
+            set_statuses(github, context, statuses.own_section(context, RUNNING))
     response_cache.start_empty(context)
     environment = f"evalshift-cli-{install_cli.identity(settings.version)}-"
     responses = response_cache.key_prefix(settings, context)
@@ -543,8 +541,7 @@ def diff_gate(findings: Findings, mode: str) -> Gate:
 
 def policy_gate(findings: Findings, decision: Decision, settings: Settings) -> Gate:
     check = findings.slices or SliceCheck()
-    confirmed = [phrases.breach(row) for row in decision.budgets if row.confirmed_breach]
-    why = decision.reason or next(iter([*confirmed, *decision.advice[:1]]), "")
+    why = phrases.why(decision)
     because = f": {why}" if why else ""
     if decision.status == "fail":
         return Gate(Verdict.FAIL, True, f"the gate failed{because}")

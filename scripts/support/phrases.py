@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from support.markdown import one_line
-from support.results import OVERALL, Budget, Gate, SuiteResult, Tally, Verdict, worst_gate
+from support.results import OVERALL, Budget, Decision, Gate, SuiteResult, Tally, Verdict, worst_gate
 
 STATUS_DESCRIPTION_LIMIT = 140
 
@@ -93,8 +93,8 @@ def _budget_value(budget: Budget, value: float | None) -> str:
     if value is None or budget.name not in _RATE_BUDGETS:
         return number(value)
     # A narrow breach must not round to "5%, allowed 5%".
-    too_close = percent(budget.observed or 0) == percent(budget.allowed or 0)
-    return percent(value, 4 if too_close else 1)
+    too_close = budget.breached and percent(budget.observed or 0) == percent(budget.allowed or 0)
+    return percent(value, 3 if too_close else 1)
 
 
 def observed(budget: Budget) -> str:
@@ -123,6 +123,14 @@ def breach(budget: Budget) -> str:
     label = budget_label(budget).lower() or budget.name
     where = "" if budget.scope == OVERALL else f" in the {budget.scope} slice"
     return f"{label}{where} is {_budget_value(budget, budget.observed)}, allowed {allowed(budget)}"
+
+
+def why(decision: Decision) -> str:
+    """The decision's reason with its first confirmed breach, or else its first advice."""
+    figure = next((breach(row) for row in decision.budgets if row.confirmed_breach), "")
+    if decision.reason and figure:
+        return f"{decision.reason} ({figure})"
+    return decision.reason or figure or "".join(decision.advice[:1])
 
 
 def failures(tally: Tally) -> str:

@@ -184,6 +184,7 @@ def _diff(findings: Findings) -> str:
     if not diff.slices_complete:
         rows.append(("Some slice figures were unavailable", "n/a"))
     return blocks(
+        "### Against the baseline",
         lines(
             diff.url and f"**Diff:** {link('open diff', diff.url)}",
             f"**Pass-rate movement:** {phrases.points(diff.pass_rate_delta)}",
