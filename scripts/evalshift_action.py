@@ -29,11 +29,12 @@ from support import (
     response_cache,
     run_files,
     runner,
+    slices,
     statuses,
     transport,
 )
-from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Section, parse_board
-from support.config import Config, check_evaluators, gather_toolsets, read_config, select_suites
+from support.board import FRAME_ROOM, MARKER, Section, parse_board, room_for
+from support.config import Config, check_evaluators, read_config, select_suites
 from support.context import Context, check_checkout, read_context
 from support.fields import Fields
 from support.inputs import (
@@ -49,7 +50,6 @@ from support.progress import Progress
 from support.redaction import redact, scrub_directory
 from support.results import (
     NO_POLICY,
-    OVERALL,
     ActionError,
     Cancelled,
     Decision,
@@ -58,6 +58,7 @@ from support.results import (
     PlanDenied,
     Refusal,
     Run,
+    Shortfall,
     SliceCheck,
     Stop,
     Suite,
@@ -65,6 +66,7 @@ from support.results import (
     Verdict,
     leading_result,
 )
+from support.toolsets import gather_toolsets, toolsets_prefix
 from support.transport import Api, RequestError
 
 PREFLIGHT_PARALLELISM = 1
@@ -72,6 +74,8 @@ PUSH_SECONDS = 300.0
 PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
 # Below this many errors a run finishes, so that its counts are complete.
 EARLY_STOP_ERRORS = 100
+# The CLI confirms these at any sample size, so a slice has them only if it sets them itself.
+CALL_BUDGETS = ("max_cost_increase", "max_latency_increase")
 LISTED_FILES_LIMIT = 3000
 OPENING_SECONDS = 15.0
 PUBLISH_SECONDS = 120.0
@@ -113,21 +117,26 @@ def main(step: str = "") -> int:
                 results = [SuiteResult(found, gate(found, settings)) for found in findings]
         except (Exception, Cancelled) as error:
             problem = advice.as_problem(error)
-            results = [SuiteResult(Findings(Suite(), failure=problem), could_not_evaluate(problem))]
+            results = [SuiteResult(Findings(Suite(), problem=problem), could_not_evaluate(problem))]
         publish(results, context, show_text=bool(settings and settings.show_examples))
     return int(phrases.job_gate(results).blocks)
 
 
 def run_suites(job: Job) -> list[Findings]:
     done: list[Findings] = []
-    try:
-        for suite in select_suites(job.settings, job.config):
-            refused = next((found for found in done if isinstance(found.problem, Refusal)), None)
-            done.append(not_run(suite, refused) if refused else evaluate(job, suite))
-        runner.ignore_cancel()  # the results are paid for, and moments from being reported
-    finally:
-        job.cli.stop()
-        response_cache.discard_if_damaged(job.context)
+    for suite in select_suites(job.settings, job.config):
+        if refused := next((f for f in done if f.problem and f.problem.repeats), None):
+            kind = Stop if refused.failure else Shortfall
+            done.append(
+                Findings(
+                    suite, problem=kind(f"not run, after the refusal in {refused.suite.label}")
+                )
+            )
+        else:
+            done.append(evaluate(job, suite))
+    runner.ignore_cancel()  # the results are paid for, and moments from being reported
+    job.cli.stop()
+    response_cache.leave_for_saving(job.context, done)
     return done
 
 
@@ -135,22 +144,15 @@ def evaluate(job: Job, suite: Suite) -> Findings:
     stages = [preflight, run_suite, check_slices]
     if job.settings.hosted:
         stages += [push, fetch_diff, fetch_policy_check]
-    findings = Findings(suite, command=shlex.join(["evalshift", *run_arguments(job, suite)]))
+    findings = Findings(suite)
     for stage in stages:
         try:
             findings = stage(job, findings)
         except (Exception, Cancelled) as error:
-            findings = replace(findings, failure=advice.as_problem(error))
+            findings = replace(findings, problem=advice.as_problem(error))
         if findings.problem:
             break
-    return with_honest_slices(findings)
-
-
-def not_run(suite: Suite, refused: Findings) -> Findings:
-    problem = Stop(f"not run, as it would end like {refused.suite.label}")
-    if refused.failure:
-        return Findings(suite, failure=problem)
-    return Findings(suite, shortfall=problem)
+    return slices.with_own_figures(findings)
 
 
 # 1. Preflight
@@ -166,7 +168,7 @@ def prepare(settings: Settings, context: Context) -> bool:
     if github := github_api(context, OPENING_SECONDS):
         with suppress(RequestError):  # the final status will say what is wrong
             set_statuses(github, context, statuses.own_section(context, RUNNING))
-    response_cache.start_empty(context)
+    response_cache.clear_unless_measured_here(settings, context)
     environment = f"evalshift-cli-{install_cli.identity(settings.version)}-"
     responses = response_cache.key_prefix(settings, context)
     runner.set_outputs(
@@ -278,8 +280,7 @@ def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
         environment["GITHUB_HEAD_REF"] = context.branch
     if context.event_name == "pull_request_target":
         environment["GITHUB_SHA"] = context.commit
-    base = Path(environment.get("EVALSHIFT_DIR") or ".evalshift")
-    if toolsets := gather_toolsets(settings.config, base, context.scratch / "toolsets"):
+    if toolsets := gather_toolsets(settings.config, context.scratch / "toolsets"):
         environment["EVALSHIFT_DIR"] = str(toolsets)
     return environment
 
@@ -300,18 +301,6 @@ def selection(job: Job, suite: Suite) -> list[str]:
     return ["--config", job.settings.config, *chosen]
 
 
-def run_arguments(job: Job, suite: Suite) -> list[str]:
-    # `all` is the one name for `compare` that every release answers to.
-    return ["all", "--yes", *selection(job, suite)]
-
-
-class Shortfall(Exception):
-    """Stops a run that can no longer give a verdict."""
-
-    def __init__(self, problem: ActionError) -> None:
-        self.problem = problem
-
-
 def run_suite(job: Job, findings: Findings) -> Findings:
     progress = Progress()
 
@@ -320,19 +309,20 @@ def run_suite(job: Job, findings: Findings) -> Findings:
         if progress.ledger:
             stop_if_wasteful(job, progress.ledger)
 
-    runner.log(f"Running {findings.command}")
+    # `all` is the one name for `compare` that every release answers to.
+    arguments = ["all", "--yes", *selection(job, findings.suite)]
+    command = shlex.join(["evalshift", *arguments])
+    findings = replace(findings, command=toolsets_prefix(job.settings.config) + command)
+    runner.log(f"Running {command}")
     try:
-        finished = job.cli.run(run_arguments(job, findings.suite), watch=watch)
+        finished = job.cli.run(arguments, watch=watch)
         watch()
         if finished.code:
-            raise advice.cli_failure(finished, findings.command)
-        ledger = progress.settle_on(last_match(r"run +(r_\S+)", finished))
-        if ledger is None:
+            raise advice.cli_failure(finished, command)
+        if not progress.settle_on(last_match(r"run +(r_\S+)", finished)):
             raise ActionError(f"no local EvalShift runs found in {run_files.RUNS.resolve()}")
-    except Shortfall as stopped:
-        findings = replace(findings, shortfall=stopped.problem)
     except (ActionError, Cancelled) as error:
-        findings = replace(findings, failure=advice.as_problem(error))
+        findings = replace(findings, problem=advice.as_problem(error))
     progress.update()
     if progress.ledger is None:
         return findings
@@ -340,7 +330,9 @@ def run_suite(job: Job, findings: Findings) -> Findings:
     run = progress.ledger.run_so_far()
     if findings.problem:
         return replace(findings, run=run)
-    return judged_run(job, findings, run_files.read_scored(run, job.config.has_policy))
+    return with_scored_run(
+        findings, run_files.read_scored(run, job.config.has_policy), job.settings
+    )
 
 
 def last_match(pattern: str, finished: Finished) -> str:
@@ -355,78 +347,54 @@ def stop_if_wasteful(job: Job, ledger: run_files.CallLedger) -> None:
             f"stopped at {phrases.dollars(spent)} of live spend, over defaults.max_cost_usd of "
             f"{phrases.dollars(cap)}, after {ledger.done_calls} of {ledger.expected_calls} calls"
         )
-        raise Shortfall(ActionError(cause, "Raise defaults.max_cost_usd, or shrink the suite."))
+        raise Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
     limit = job.settings.max_error_rate
     if ledger.most_failures > max(EARLY_STOP_ERRORS, limit * ledger.expected_calls / 2):
-        run = ledger.run_so_far()
-        job.cli.stop()
-        response_cache.forget_unpaired(job.context, run.source_model, run.target_model)
-        failing = [tally for tally in run.calls if tally.failed]
-        raise Shortfall(advice.too_many_errors(failing, limit, ", so the run was stopped early"))
+        failing = [tally for tally in ledger.run_so_far().calls if tally.failed]
+        raise advice.too_many_errors(failing, limit, ", so the run was stopped early")
 
 
-def judged_run(job: Job, findings: Findings, run: Run) -> Findings:
-    settings = job.settings
+def with_scored_run(findings: Findings, run: Run, settings: Settings) -> Findings:
+    limit = settings.max_error_rate
     for tallies in (run.calls, run.pairs):
-        if over := [t for t in tallies if t.total and t.failed / t.total > settings.max_error_rate]:
-            response_cache.forget_unpaired(job.context, run.source_model, run.target_model)
-            shortfall = advice.too_many_errors(over, settings.max_error_rate)
-            return replace(findings, run=run, shortfall=shortfall)
+        if over := [
+            tally for tally in tallies if tally.total and tally.failed / tally.total > limit
+        ]:
+            return replace(findings, run=run, problem=advice.too_many_errors(over, limit))
     uses_policy = settings.fail_on == "policy" or not settings.hosted
-    return replace(findings, run=run, decision=run.decision or NO_POLICY if uses_policy else None)
+    return replace(findings, run=run, decision=(run.decision or NO_POLICY) if uses_policy else None)
 
 
 def check_slices(job: Job, findings: Findings) -> Findings:
     """Has the CLI judge each declared slice alone, as it counts them over the whole suite."""
-    run = findings.run
-    if run is None or (run.decision and counts_per_slice(run.decision)):
+    run, declared = findings.run, job.config.slice_limits
+    if run is None or (run.decision and slices.counts_per_slice(run.decision)):
         return findings
-    declared = job.config.declared_slices if findings.decision else ()
-    if not declared:
+    if not declared or job.settings.fail_on in DIFF_MODES:
         return replace(findings, slices=SliceCheck())
     budgets = []
     with tempfile.TemporaryDirectory(dir=job.context.scratch) as base:
-        for tag, copy in run_files.copy_slices(run, declared, Path(base)).items():
-            arguments = ["analyze", copy.name, "--config", job.settings.config]
-            finished = job.cli.run([*arguments, "--runs-base", str(copy.parent)], relay=False)
-            if finished.code:
-                raise advice.cli_failure(finished, f"evalshift analyze, for the {tag} slice")
-            budgets += [row for row in run_files.read_decision(copy).budgets if row.scope == tag]
-    measured = {row.scope for row in budgets}
-    # A tag may belong to one of the config's other suites.
-    absent = () if len(job.config.suites.values) > 1 else declared
-    unmeasured = tuple(tag for tag in absent if tag not in measured)
+        copies = slices.copy_slices(run, declared.values, Path(base))
+        for tag in (tag for tag, copy in copies.items() if copy.scored):
+            budgets += [
+                row
+                for row in analyze(job, copies[tag].directory).budgets
+                if row.scope == tag and (row.name not in CALL_BUDGETS or row.name in declared[tag])
+            ]
+    limit = job.settings.max_error_rate
+    # A tag that this suite lacks may belong to another of the config's suites.
+    expected = copies if len(job.config.suites.values) > 1 else declared.values
+    measured = {tag for tag, copy in copies.items() if copy.scored and copy.unscored_share <= limit}
+    unmeasured = tuple(tag for tag in expected if tag not in measured)
     return replace(findings, slices=SliceCheck(tuple(budgets), unmeasured))
 
 
-def counts_per_slice(decision: Decision) -> bool:
-    """A CLI that counts over the whole suite gives every slice the suite's number of calls."""
-    whole = {row.name: row.denominator for row in decision.budgets if row.scope == OVERALL}
-    rows = [row for row in decision.budgets if row.scope != OVERALL and row.denominator]
-    shared = {row.scope for row in rows if row.denominator == whole.get(row.name)}
-    return any(row.scope not in shared for row in rows)
-
-
-def with_honest_slices(findings: Findings) -> Findings:
-    """Replaces each whole-suite figure that stands under a slice's name."""
-    decision, check = findings.decision, findings.slices
-    if decision is None or check is None:
-        return findings
-    misnamed = [row for row in decision.budgets if row.scope != OVERALL]
-    breached = {re.escape(row.scope) for row in misnamed if row.breached}
-    quoted = re.compile("|".join([r"'[^']+' slice", *(rf"\b{name}\b" for name in breached)]))
-    reason = decision.reason
-    if breached and quoted.search(reason):
-        reason = "a slice's limit was exceeded by the figure for the whole suite"
-    tips = tuple(line for line in decision.advice if not quoted.search(line))
-    overruled = decision.status != "fail" and any(row.breached for row in check.budgets)
-    honest = replace(
-        decision,
-        reason=reason,
-        advice=() if overruled else tips,
-        budgets=(*(row for row in decision.budgets if row.scope == OVERALL), *check.budgets),
-    )
-    return replace(findings, decision=honest)
+def analyze(job: Job, directory: Path) -> Decision:
+    arguments = ["analyze", directory.name, "--config", job.settings.config]
+    finished = job.cli.run([*arguments, "--runs-base", str(directory.parent)], relay=False)
+    if finished.code:
+        raise advice.cli_failure(finished, "evalshift analyze, on one slice")
+    return run_files.read_decision(directory)
 
 
 def push(job: Job, findings: Findings) -> Findings:
@@ -434,7 +402,8 @@ def push(job: Job, findings: Findings) -> Findings:
     arguments = ["push", findings.run.directory.name, *selection(job, findings.suite)]
     arguments += [] if job.settings.create_project else ["--no-create-project"]
     deadline = time.monotonic() + PUSH_SECONDS
-    for backoff in (*PUSH_BACKOFF_SECONDS, PUSH_SECONDS):
+    backoffs = iter(PUSH_BACKOFF_SECONDS)
+    while True:
         finished = job.cli.run(
             arguments, seconds=min(PUSH_SECONDS / 2, deadline - time.monotonic())
         )
@@ -442,11 +411,13 @@ def push(job: Job, findings: Findings) -> Findings:
             return pushed(findings, last_match(r"(https?://\S+)", finished))
         if refusal := advice.push_refusal(finished):
             raise refusal
+        # The CLI does not pass on Retry-After, so a rate limit gets the usual minute.
+        limited = advice.is_rate_limit(finished)
+        backoff = next(backoffs, transport.RATE_LIMIT_SECONDS if limited else PUSH_SECONDS)
         if time.monotonic() + backoff >= deadline:
-            break
+            raise advice.push_failure(finished, shlex.join(["evalshift", *arguments]))
         runner.warn(f"the push failed; sending the same run again in {backoff:g} s")
         time.sleep(backoff)
-    raise advice.push_failure(finished, shlex.join(["evalshift", *arguments]))
 
 
 def pushed(findings: Findings, url: str) -> Findings:
@@ -499,10 +470,9 @@ def fetch_policy_check(job: Job, findings: Findings) -> Findings:
 
 def gate(findings: Findings, settings: Settings) -> Gate:
     if findings.failure:
-        own = findings.run and findings.run.decision
-        return could_not_evaluate(findings.failure, own.status if own else "")
-    if findings.shortfall:
-        judged = could_not_evaluate(findings.shortfall)
+        return could_not_evaluate(findings.failure, own_verdict(findings))
+    if findings.problem:
+        judged = could_not_evaluate(findings.problem)
     elif settings.fail_on in DIFF_MODES:
         judged = diff_gate(findings, settings.fail_on)
     elif findings.policy_error:
@@ -514,10 +484,17 @@ def gate(findings: Findings, settings: Settings) -> Gate:
     return replace(judged, blocks=False) if settings.fail_on == "never" else judged
 
 
-def could_not_evaluate(problem: ActionError, own_verdict: str = "") -> Gate:
+def own_verdict(findings: Findings) -> str:
+    """The CLI's, unless a slice's own figures fail the run."""
+    if findings.slices and any(row.confirmed_breach for row in findings.slices.budgets):
+        return "fail"
+    return findings.run.decision.status if findings.run and findings.run.decision else ""
+
+
+def could_not_evaluate(problem: ActionError, own: str = "") -> Gate:
     reason = redact(problem.cause)
-    if own_verdict:
-        reason = f"the run's own verdict is {own_verdict}, but {reason}"
+    if own:
+        reason = f"the run's own verdict is {own}, but {reason}"
     elif not isinstance(problem, Stop | PlanDenied):
         reason = f"could not evaluate: {reason}"
     return Gate(Verdict.ERROR, True, reason)
@@ -558,7 +535,7 @@ def policy_gate(findings: Findings, decision: Decision, settings: Settings) -> G
     if doubt := next((row for row in check.budgets if row.breached), None):
         return undecided(f"{phrases.breach(doubt)}, on too few examples to confirm", settings)
     if check.unmeasured:
-        return undecided(f"the {check.unmeasured[0]} slice was not measured", settings)
+        return undecided(f"too little of the {check.unmeasured[0]} slice was measured", settings)
     if decision.status == "conditional_pass":
         return Gate(Verdict.CONDITIONAL_PASS, False, f"the gate passed, with caveats{because}")
     return Gate(Verdict.PASS, False, f"the gate passed: {decision.reason or 'within every budget'}")
@@ -583,11 +560,9 @@ def report_only_gate(findings: Findings) -> Gate:
     """Hosted `fail-on: never` asks for no verdict, so it shows the run's own beside the diff."""
     by_diff = diff_gate(findings, "regression")
     counted = "the baseline diff was unavailable" if findings.diff_error else by_diff.reason
-    own = findings.run.decision if findings.run else None
-    if own is None or own.status not in list(Verdict):
-        verdict = Verdict.INCONCLUSIVE if findings.diff_error else by_diff.verdict
-        return Gate(verdict, False, counted)
-    return Gate(Verdict(own.status), False, f"{counted}; the run's own verdict is {own.status}")
+    if (own := own_verdict(findings)) in list(Verdict):
+        return Gate(Verdict(own), False, f"{counted}; the run's own verdict is {own}")
+    return Gate(Verdict.INCONCLUSIVE if findings.diff_error else by_diff.verdict, False, counted)
 
 
 # 5. GitHub
@@ -607,20 +582,19 @@ def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -
     cancelled = any(result.findings.failure is advice.CANCELLED for result in results)
     seconds = CANCELLED_PUBLISH_SECONDS if cancelled else PUBLISH_SECONDS
     lead = leading_result(results).findings
-    others, complete = [], True
+    siblings, complete = None, True
     if github := github_api(context, seconds):
         try:
             linked = replace(own, url=lead.diff_url or lead.run_url or own.url)
-            others = set_statuses(github, context, linked)
+            siblings = statuses.commenting(set_statuses(github, context, linked), context)
         except RequestError as error:
             complete = False
             runner.warn(f"could not set commit status: {advice.github_failure(error, 'statuses')}")
-    siblings = statuses.commenting(others, context)
     # With `comment: false` a job starts no comment, but it keeps one of its siblings' true.
     github = github_api(context, seconds)
     if github and context.pull_number and (context.wants_comment or siblings):
         if context.wants_comment:
-            room = (COMMENT_LIMIT - FRAME_ROOM) // (len(siblings) + 1)
+            room = room_for(own, siblings or ())
             own = replace(own, report=report.job_report(results, show_text, room))
         may_create = context.wants_comment and any(map(deserves_new_comment, results))
         try:
@@ -670,12 +644,10 @@ def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
         except RequestError:
             # Blind, only a pass is unsafe to write: it might cover another job's failure.
             if own.gate.state != "success":
-                github.send("POST", path, statuses.required_status(own.gate, own.url))
+                github.send("POST", path, statuses.required_status([own]))
             raise
         others = statuses.other_jobs(listed, own)
-        board = statuses.own_board(context, own).with_sections(others)
-        worst = max(board.sections.values(), key=lambda job: (job.gate.severity, job.job))
-        wanted = statuses.required_status(board.gate, worst.url)
+        wanted = statuses.required_status([own, *others])
         if wanted == written or any(statuses.is_posted(wanted, status) for status in listed):
             break
         github.send("POST", path, wanted)
@@ -686,41 +658,39 @@ def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
 
 
 def update_comment(
-    github: Api, context: Context, own: Section, siblings: Sequence[Section], may_create: bool
+    github: Api, context: Context, own: Section, siblings: list[Section] | None, may_create: bool
 ) -> None:
-    """Puts this job's section in the shared comment.
+    """Puts this job's section in the shared comment. `siblings` is None without statuses.
 
     GitHub has no conditional write, so a job that may be racing another reads the comment again
     until it has stayed right. A verdict that is lost all the same comes back from the statuses.
     """
-    board = statuses.own_board(context, own).with_sections(siblings)
+    blind_in_matrix = siblings is None and context.in_matrix
+    known, calm_reads = statuses.own_board(context, own), 0
     comment = find_comment(github, context)
-    raced, calm_reads = bool(siblings), 0
+    head = pull_head(github, context) if comment or may_create else ""
     for _ in range(MAX_ROUNDS):
         if not comment and not may_create:
             return
-        head = pull_head(github, context)
-        if comment and raced:
+        if comment and (siblings or blind_in_matrix or len(known.sections) > 1):
             comment = github.get(comment_path(context, comment))
+            siblings = current_siblings(github, context, own, siblings)
         found = parse_board(comment.raw("body"))
-        if board.is_outdated(found, head):
+        if known.is_outdated(found, head):
             return
-        board = board.joined_with(found, own)
+        known = known.joined_with(found, own)
+        board = known.corrected_by(siblings or ())
         text, is_new = board.comment(), not comment
+        is_current = found.shows(parse_board(text))
         if is_new and (older := start_comment(github, context, text)):
             comment = older
             continue
-        if not is_new and not found.shows(parse_board(text)):
-            github.send("PATCH", comment_path(context, comment), {"body": text})
-            calm_reads = 0
-        try:
-            listed = list_statuses(github.within(OPENING_SECONDS), context)
-            siblings = statuses.commenting(statuses.other_jobs(listed, own), context)
-            board = board.with_sections(siblings)
-            raced = board.may_be_rewritten(own)
-        except RequestError:
-            raced = context.in_matrix or board.may_be_rewritten(own)
-        if not raced or calm_reads == CALM_READS:
+        if not is_current:
+            if not is_new:
+                github.send("PATCH", comment_path(context, comment), {"body": text})
+            siblings = current_siblings(github, context, own, siblings)
+            board, head, calm_reads = known.corrected_by(siblings or ()), "", 0
+        if calm_reads == CALM_READS or not (blind_in_matrix or board.may_be_rewritten(own)):
             return
         if is_new:
             comment, may_create = find_comment(github, context), False
@@ -728,6 +698,16 @@ def update_comment(
             calm_reads += 1
             time.sleep(SETTLE_SECONDS * random.uniform(0.5, 1))
     raise RequestError("other jobs kept rewriting it")
+
+
+def current_siblings(
+    github: Api, context: Context, own: Section, last_seen: list[Section] | None
+) -> list[Section] | None:
+    with suppress(RequestError):
+        if last_seen is not None:
+            listed = list_statuses(github.within(OPENING_SECONDS), context)
+            return statuses.commenting(statuses.other_jobs(listed, own), context)
+    return last_seen
 
 
 def start_comment(github: Api, context: Context, text: str) -> Fields | None:

@@ -10,12 +10,14 @@ if [[ $python == */bin/* ]]; then
   export LD_LIBRARY_PATH="${python%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 fi
 
-if [[ -z $python ]] || ! "$python" -I -S -c "$new_enough"; then
-  if [[ $1 != abandon ]]; then
-    echo "::error title=EvalShift::input 'python-version' must be 3.11 or later"
+usable() { [[ -n $1 ]] && "$1" -I -S -c "$new_enough" 2>/dev/null; }
+
+if ! usable "$python"; then
+  python=python3 # the runner's own will do for reporting that ours is missing
+  if [[ $1 != abandon ]] || ! usable "$python"; then
+    echo "::error title=EvalShift::no Python 3.11 or later was set up; check 'python-version'"
     exit 1
   fi
-  python=python3 # the runner's own, to report that ours is missing
 fi
 
 exec "$python" -E -S -X utf8 "$GITHUB_ACTION_PATH/scripts/evalshift_action.py" "$1"

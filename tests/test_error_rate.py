@@ -83,3 +83,29 @@ def test_a_suite_stopped_by_the_cap_does_not_stop_the_next(job):
     suites = {"large": examples(200), "small": examples(5, "other")}
     projects.write_suites(job.workspace, suites, defaults=MODELS | {"max_cost_usd": "0.02"})
     assert [entry["verdict"] for entry in job.run(suite_name="*").results] == ["error", "pass"]
+
+
+TOOLS = {"tools": [{"name": "lookup", "description": "d", "input_schema": {"type": "object"}}]}
+ROUTING = {"tool_selection": [{"name": "routing"}]}
+JUDGE = {"criterion_name": "c", "criterion_prompt": "?", "judge_model": "openai/gpt-4.1"}
+
+
+@pytest.mark.parametrize(
+    ("with_tools", "refused_has_tools", "evaluators", "verdict"),
+    [
+        (0, False, ROUTING, "pass"),
+        (10, False, ROUTING, "conditional_pass"),
+        (10, True, ROUTING, "error"),
+        (29, True, ROUTING | {"llm_judge": [JUDGE]}, "conditional_pass"),
+    ],
+)
+def test_an_error_counts_only_against_the_pairs_that_an_evaluator_takes_on(
+    job, with_tools, refused_has_tools, evaluators, verdict
+):
+    rows = [row | TOOLS for row in examples(with_tools, "tools")] + examples(29 - with_tools)
+    rows += [row | (TOOLS if refused_has_tools else {}) for row in examples(1, "REFUSE")]
+    job.write(rows, evaluators=evaluators | {"structural": [{"type": "length", "max_chars": 99}]})
+    job.provider.script = lambda call: (
+        refusal("No", 401) if "REFUSE" in call.prompt else by_keyword(call)
+    )
+    assert job.run().outputs["verdict"] == verdict

@@ -33,7 +33,7 @@ def uninstalled(job):
         ({"max_error_rate": "5"}, "a number from 0 to 1"),
         ({"max_error_rate": "nan"}, "a number from 0 to 1"),
         ({"paths": "+a"}, "a glob that cannot be read"),
-        ({"paths": "src/**, eval/**"}, "one glob per line"),
+        ({"paths": "{src,eval}/**"}, "one glob per line"),
         ({"hosted": "false", "fail_on": "regression"}, "hosted: false keeps no baselines"),
         ({"hosted": "false", "fail_on": "any-slice-regression"}, "keeps no baselines"),
     ],

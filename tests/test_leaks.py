@@ -76,7 +76,9 @@ def test_a_secret_that_a_server_echoes_appears_nowhere(job):
 def test_settings_that_only_look_secret_change_no_result(job):
     job.write(examples(8, "SHORT"))
     env = {"TOKENIZERS_PARALLELISM": "false", "MAX_TOKENS": "400", "JWT_SECRET": "fail"}
-    assert job.run(env=env | {"APP_SECRET": "target"}).outputs["verdict"] == "fail"
+    assert job.run(env=env | {"APP_SECRET": "target", "TOKENIZER": "gpt-4o"}).code == 1
+    assert job.status["state"] == "failure"
+    assert job.bundle["manifest"]["source_model"] == "openai/gpt-4o"
 
 
 def test_the_diff_is_fetched_from_another_origin_without_the_token(job, elsewhere):

@@ -21,6 +21,8 @@ from support.path_filter import parse_filter
         (r"a\+b/\[id].ts", "a+b/[id].ts", "aab/i.ts"),
         ("*.md\n!README.md\nREADME*", "a.md README.md README.doc", "a.txt"),
         ("eval/**\n!eval/notes/**", "eval/a", "eval/notes/a"),
+        ("prompts/** lib/**", "prompts/a lib/b", "web/a"),
+        ("prompts/a.py,lib", "prompts/a.py lib/b", "prompts/b.py"),
         ("!docs/**", "src/a", "docs/a"),
         ("prompts\n./lib/", "prompts/a/b lib/c", "prompts2/a"),
         ("# ours\r\n- 'eval/**'  # why\r\n\r\n- \"!eval/a\"", "eval/b", "eval/a"),
@@ -100,3 +102,15 @@ def test_a_skip_replaces_the_earlier_verdict(job):
     assert (outcome.code, outcome.outputs["conclusion"], job.provider.calls) == (0, "success", [])
     assert "skipped" in job.headline
     assert "fail" not in job.comment.split("<!-- evalshift:job")[0]
+
+
+def test_a_config_in_a_nested_checkout_always_runs(monorepo):
+    (monorepo.workspace / "svc" / ".git").touch()
+    assert not is_skipped(monorepo)
+
+
+def test_a_change_to_what_a_linked_config_points_at_runs(monorepo):
+    config = monorepo.workspace / "svc" / "evalshift.yaml"
+    config.symlink_to(config.rename(monorepo.workspace / "data" / "shared.yaml"))
+    monorepo.github.files.append({"filename": "data/shared.yaml"})
+    assert not is_skipped(monorepo)

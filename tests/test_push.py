@@ -77,8 +77,9 @@ def test_a_push_that_fails_for_good_fails_the_job_and_keeps_the_verdict(job):
         (error(403, "Account suspended", "account_suspended"), "the account is suspended"),
         (error(403, "Permission denied: run:create"), "missing the 'run:create' permission"),
         (error(404, "No project"), "auto-creation is disabled"),
+        (error(401, "Invalid token"), "the token was rejected"),
     ],
-    ids=["402", "suspended", "403", "404"],
+    ids=["402", "suspended", "403", "404", "401"],
 )
 def test_a_refused_push_has_its_own_message_and_is_not_repeated(job, reply, message):
     job.hosted.override("POST /runs$", reply)
@@ -87,3 +88,9 @@ def test_a_refused_push_has_its_own_message_and_is_not_repeated(job, reply, mess
     assert message in outcome.annotations("error")
     assert len(job.hosted.seen("POST /runs$")) == 1
     assert "**The run's own verdict:** `pass`" in job.comment
+
+
+def test_a_rate_limit_is_waited_out_for_longer_than_other_faults(job):
+    job.hurry()
+    job.hosted.override("POST /runs$", Reply(status=429), times=4)
+    assert job.run().code == 0

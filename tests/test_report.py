@@ -17,7 +17,6 @@ from support import markdown, phrases
 from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Board, Section, parse_board
 from support.report import job_report
 from support.results import (
-    ActionError,
     BlockingRegression,
     Budget,
     Decision,
@@ -26,6 +25,7 @@ from support.results import (
     Findings,
     Gate,
     Run,
+    Shortfall,
     SliceCheck,
     Spend,
     Suite,
@@ -156,7 +156,7 @@ def result_saying(text, name="suite", fails=True, url="https://x.test/run"):
         diff=Diff(url, 1, -0.1, ((text, -0.5),), True),
         decision=decision,
         policy_error=text,
-        shortfall=ActionError(text, text, text),
+        problem=Shortfall(text, text, text),
     )
     return SuiteResult(findings, Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text))
 

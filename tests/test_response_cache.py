@@ -53,9 +53,10 @@ def test_a_re_run_and_a_push_measure_live(act):
     assert paid_calls(act, "push") == 16
 
 
-def test_a_second_step_with_another_mode_replays_the_first(act):
+@pytest.mark.parametrize("event", ["pull_request", "push"])
+def test_a_second_step_with_another_mode_replays_the_first(act, event):
     second = act.step(fail_on="regression") | {"id": "second"}
-    assert paid_calls(act, steps=[act.step(), second]) == 16
+    assert paid_calls(act, event, steps=[act.step(), second]) == 16
 
 
 @pytest.mark.parametrize("off", ["input", "config"])
@@ -104,3 +105,14 @@ def test_what_was_paid_before_the_cost_cap_is_kept(act):
     assert act.world.github.status()["state"] == "error"
     assert first + paid_calls(act) <= 80 + 1
     assert act.world.github.status()["state"] == "success"
+
+
+def test_a_cap_stop_with_one_model_down_keeps_no_half_pairs(act):
+    provider = act.world.provider
+    defaults = MODELS | {"max_cost_usd": 0.02, "concurrency": 1}
+    projects.write_project(act.project, examples(40), defaults=defaults)
+    provider.script = lambda call: refusal("No", 401) if call.model == TARGET else by_keyword(call)
+    paid_calls(act)
+    provider.script = by_keyword
+    paid_calls(act)
+    assert "$0.00 replayed in 0 cached calls" in act.world.github.comments[0]["body"]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -41,7 +42,9 @@ def test_a_pass_never_overwrites_a_failure_and_a_passing_re_run_clears_it(pair):
     required = [s["state"] for s in pair.github.statuses if s["context"] == "evalshift/regression"]
     assert "success" not in required
     assert pair.status["state"] == "failure"
-    assert pair.status["description"].startswith("EvalShift failure: evalshift (bad) (1 of 2 jobs)")
+    assert pair.status["description"].startswith(
+        "EvalShift failure: evalshift (bad): the gate failed"
+    )
     assert len(pair.github.latest_statuses()) == 3
     assert verdicts(pair.comment) == {"evalshift (bad)": "fail", "evalshift (good)": "pass"}
     assert pair.comment.count("### Policy budgets") == 2
@@ -146,3 +149,46 @@ def test_eight_racing_jobs(world, tmp_path, monkeypatch, seed):
     }
     assert world.github.status()["state"] == ("failure" if failing else "success")
     assert set(world.github.latest_statuses()) > {statuses.REQUIRED_CONTEXT}
+
+
+def test_a_report_only_failure_does_not_hide_a_job_still_running(pair):
+    pair.run("prepare", **matrix("good"))
+    pair.run(fail_on="never", **matrix("bad"))
+    assert pair.status["state"] == "pending"
+
+
+def test_another_pull_request_on_the_same_commit_does_not_clear_a_failure(job):
+    job.hurry()
+    job.policy_says("fail")
+    job.run()
+    job.hosted.heal()
+    event = job.world.pull_request()
+    event["number"] = event["pull_request"]["number"] = 8
+    assert job.run(event=event).code == 0
+    assert job.status["state"] == "failure"
+
+
+def test_a_section_from_an_earlier_attempt_gives_way_to_the_status(pair):
+    pair.run(**matrix("good"))
+    pair.run("prepare", **matrix("good"))
+    pair.run(fail_on="never", **matrix("bad"))
+    assert verdicts(pair.comment)["evalshift (good)"] == "running"
+
+
+def test_matrix_jobs_without_statuses_still_end_with_one_comment(pair):
+    together = threading.Barrier(2)
+    pair.github.override("POST .*/statuses/", Reply(status=403))
+    pair.github.override("POST .*/comments", lambda _: (together.wait(), None)[1], times=2)
+    pair.limits["evalshift_action.SETTLE_SECONDS"] = 0.7
+    for started in [pair.start(**matrix(name)) for name in ("good", "bad")]:
+        started.finish()
+    assert sorted(verdicts(pair.comment).values()) == ["fail", "pass"]
+
+
+def test_the_one_failing_job_of_many_keeps_its_detail(pair):
+    for number in range(30):
+        context = f"evalshift/pull_request: other #{number:08x}"
+        skipped = {"state": "success", "description": "skipped: why", "sha": pair.github.head}
+        pair.github.statuses.append(skipped | {"context": context})
+    pair.run(**matrix("bad"))
+    assert "**Input:** SHORT 0" in pair.comment

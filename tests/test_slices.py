@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-import evalshift_action
-from loopback.projects import LOOSE_LATENCY, examples
-from support import payloads, run_files
+from loopback.projects import LOOSE_LATENCY, examples, write_suites
+from loopback.provider import TARGET, by_keyword
+from support import payloads, run_files, slices
 from support.fields import Fields
 
 
@@ -48,6 +48,7 @@ def test_a_fail_stands_and_no_whole_suite_figure_is_pinned_on_a_clean_slice(job,
     job.write(rows, migration_policy=with_slice_limit(0.01))
     assert job.run(hosted=hosted).code == 1
     assert "its `fail` stands" in job.comment
+    assert "the CLI holds the whole suite to the refunds slice's limit" in job.status["description"]
     assert rows_of(job.comment, "other") == []
     about_refunds = [line for line in job.comment.splitlines() if "refunds" in line]
     assert about_refunds
@@ -65,7 +66,7 @@ def test_an_unconfirmed_breach_is_undecided(job):
 def test_a_declared_slice_with_no_examples_is_not_a_pass(job):
     job.write(examples(8, tag="refunds"), migration_policy=with_slice_limit(0.1, "refnuds"))
     assert job.run(hosted="false").outputs["verdict"] == "inconclusive"
-    assert "the refnuds slice was not measured" in job.comment
+    assert "too little of the refnuds slice was measured" in job.comment
 
 
 def test_the_recount_is_skipped_only_for_figures_that_are_per_slice(job):
@@ -73,7 +74,45 @@ def test_the_recount_is_skipped_only_for_figures_that_are_per_slice(job):
     job.run(hosted="false")
     (path,) = (job.workspace / run_files.RUNS).glob("*/migration_decision.json")
     decision = json.loads(path.read_text())
-    assert not evalshift_action.counts_per_slice(payloads.own_decision(Fields(decision)))
+    assert not slices.counts_per_slice(payloads.own_decision(Fields(decision)))
     for row in decision["slices"]["refunds"]["budget_results"]:
         row["denominator"] = row["denominator"] * 8 // 60
-    assert evalshift_action.counts_per_slice(payloads.own_decision(Fields(decision)))
+    assert slices.counts_per_slice(payloads.own_decision(Fields(decision)))
+
+
+@pytest.mark.parametrize("scored", [0, 1])
+def test_a_slice_that_went_mostly_unscored_is_undecided_beside_other_suites(job, scored):
+    rows = examples(58) + examples(2, "TRUNCATE", "refunds") + examples(scored, tag="refunds")
+    suites = {"a": rows, "b": examples(1)}
+    write_suites(job.workspace, suites, migration_policy=with_slice_limit(0.1))
+    assert job.run(suite_name="a").outputs["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("limits", "verdict"), [({}, "pass"), ({"max_cost_increase": 0.3}, "fail")]
+)
+def test_a_slice_has_a_cost_or_latency_limit_only_if_it_sets_one(job, limits, verdict):
+    def wordy_on_refunds(call):
+        reply = by_keyword(call)
+        if call.model == TARGET and "refunds" in call.prompt:
+            reply.body["usage"]["completion_tokens"] = 10_000
+        return reply
+
+    job.provider.script = wordy_on_refunds
+    policy = LOOSE_LATENCY | {"slices": {"refunds": limits}}
+    job.write(examples(2, tag="refunds") + examples(30), migration_policy=policy)
+    assert job.run().outputs["verdict"] == verdict
+
+
+def test_a_report_only_job_shows_the_breach_that_policy_would_fail_on(job):
+    job.use_case("slice-budget")
+    outcome = job.run(fail_on="never")
+    assert (outcome.code, outcome.outputs["verdict"]) == (0, "fail")
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n", "\n\u00a0\n"])
+def test_any_suite_that_the_cli_reads_can_be_sliced(job, ending):
+    job.use_case("slice-budget")
+    suite = job.workspace / "golden.jsonl"
+    suite.write_bytes(ending.join(suite.read_text().splitlines()).encode())
+    assert job.run().outputs["verdict"] == "fail"

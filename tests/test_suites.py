@@ -102,6 +102,7 @@ def test_a_tool_suite_in_a_subfolder_runs_and_shows_the_calls_that_changed(job):
     outcome = job.run(config="svc/evalshift.yaml", suite_name="agent")
     assert outcome.outputs["verdict"] == "fail"
     assert "**Tool calls:** Position 1: source called lookup, target called refund." in job.comment
+    assert "`EVALSHIFT_DIR=svc/.evalshift evalshift all --yes" in job.comment
     assert '| lookup({"order": "A-1"}) | refund({"order": "A-1"}) |' in job.comment
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from support import phrases
 from support.process import Finished
 from support.redaction import redact
-from support.results import ActionError, Cancelled, Refusal, Stop, Tally
+from support.results import ActionError, Cancelled, Refusal, Shortfall, Stop, Tally
 from support.transport import RequestError
 
 KEY_ADVICE = (
@@ -70,7 +70,7 @@ _CLI_FIXES = (
     ),
     ("toolset sidecar", "Commit .evalshift/toolsets/, at the root or beside the config."),
 )
-_FRAME = "│╭╮╰╯─✗ "
+_FRAME = "│╭╮╰╯┌┐└┘─✗ "  # Windows gets square corners
 _REFUSED_FOR_GOOD = re.compile(
     r"cannot auto-create|project was not found|schema validation|BundleError|Invalid config"
 )
@@ -128,7 +128,7 @@ def github_failure(error: RequestError, permission: str) -> str:
     return f"{error}: {error.said}" if error.said else str(error)
 
 
-def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> ActionError:
+def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> Shortfall:
     worst = max(tallies, key=lambda tally: tally.failed / tally.total)
     cause, fix = next(
         (cause, fix)
@@ -136,18 +136,19 @@ def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> A
         if re.search(pattern, worst.commonest_error, re.IGNORECASE)
     )
     # Every suite uses the same models, so a dead key would waste the other model's calls again.
-    kind = Refusal if cause == _REJECTED_KEY and worst.failed == worst.total else ActionError
-    return kind(
+    repeats = cause == _REJECTED_KEY and worst.failed == worst.total
+    return Shortfall(
         f"{phrases.failures(worst)}, over the max-error-rate of {phrases.percent(limit, 4)}"
         f"{note}; commonest cause: {cause}",
         fix,
         worst.commonest_error,
+        repeats,
     )
 
 
 def _cli_reason(finished: Finished) -> str:
     """The CLI's output from its first error mark on, without the frame it draws."""
-    marks = [i for i, line in enumerate(finished.lines) if line.lstrip().startswith(("✗", "╭"))]
+    marks = [i for i, line in enumerate(finished.lines) if line.lstrip().startswith(tuple("✗╭┌"))]
     told = list(finished.lines)[marks[0] if marks else -3 :]
     return redact("\n".join(filter(None, (line.strip(_FRAME) for line in told[:12]))))[:1500]
 
@@ -174,12 +175,20 @@ def push_refusal(finished: Finished) -> Refusal | None:
         return Refusal("the push was refused: the account is suspended", SUSPENDED_ADVICE, reason)
     if named := re.search(r"Permission denied: ([\w:]+)", reason):
         return Refusal("the push was refused (HTTP 403)", missing_permission(named[1]), reason)
+    if re.search(
+        r"(invalid|expired|revoked) token|token .*(invalid|expired|revoked)", reason, re.I
+    ):
+        return Refusal("the push was refused: the token was rejected", KEY_ADVICE, reason)
     if _REFUSED_FOR_GOOD.search(reason):
         fix = "Check project: in the config. A service-account key cannot create a project."
         return Refusal("the push was refused", fix, reason)
     return None
 
 
+def is_rate_limit(finished: Finished) -> bool:
+    return bool(re.search(r"HTTP 429|rate.limit|too many requests", _cli_reason(finished), re.I))
+
+
 def push_failure(finished: Finished, command: str) -> ActionError:
-    fix = "The run is in .evalshift/runs. Check that hosted EvalShift is up, then re-run the job."
+    fix = "The run is in .evalshift/runs. Deal with what the push reports, then re-run the job."
     return ActionError(_command_failed(finished, command), fix, _cli_reason(finished))

@@ -23,7 +23,7 @@ def _announce(result: SuiteResult, prefix: str, show_text: bool) -> None:
     if problem := findings.problem:
         # A provider's error text is the only one that the log does not hold already.
         evidence = problem.evidence if show_text or findings.failure else ""
-        cause = gate.reason if findings.shortfall else problem.cause
+        cause = problem.cause if findings.failure else gate.reason
         runner.annotate(level, "\n".join(filter(None, [prefix + cause, evidence, problem.fix])))
     elif gate.blocks:
         runner.annotate(level, prefix + gate.reason)

@@ -21,8 +21,6 @@ MARKER = "<!-- evalshift:comment -->"
 COMMENT_LIMIT = 65_536
 # The headline and a section's own lines, at their longest.
 FRAME_ROOM = 9_000
-# The stamp of a section made from a final status. A job stamps its own with the time.
-FROM_STATUS = 1
 
 _BOARD = re.compile(r"^<!-- evalshift:v1 commit=(\w*) run=(\d{1,20}) -->$", re.MULTILINE)
 _SECTION = re.compile(
@@ -37,7 +35,7 @@ _WRITING_MILLISECONDS = 30_000
 
 @dataclass(frozen=True)
 class Section:
-    """One job's result. Of two for the same job, the one with the higher stamp is newer."""
+    """One job's result, stamped with the time, or with 0 if it is made from the job's status."""
 
     job: str
     label: str
@@ -66,6 +64,15 @@ class Board:
         others = (section for section in found.sections.values() if section.job != own.job)
         return self.with_sections(others) if found.commit == self.commit else self
 
+    def corrected_by(self, from_statuses: Iterable[Section]) -> "Board":
+        """A job sets its status first, so a section that disagrees is from an earlier attempt."""
+        news = {job.job: job for job in from_statuses if not self._agrees_with(job)}
+        return replace(self, sections={**self.sections, **news})
+
+    def _agrees_with(self, section: Section) -> bool:
+        known = self.sections.get(section.job)
+        return known is not None and known.gate.severity == section.gate.severity
+
     def is_outdated(self, found: "Board", head: str) -> bool:
         """Whether the comment belongs to a newer commit. `head` is empty when it is unknown."""
         is_newer = found.commit != self.commit and found.run_number > self.run_number
@@ -79,14 +86,17 @@ class Board:
         """By a job that has just finished. One still running has yet to read the comment."""
         return any(
             section.gate.verdict is not Verdict.RUNNING
-            and not FROM_STATUS < section.stamp < own.stamp - _WRITING_MILLISECONDS
+            and not 0 < section.stamp < own.stamp - _WRITING_MILLISECONDS
             for section in self.sections.values()
             if section.job != own.job
         )
 
     def shows(self, other: "Board") -> bool:
         """Whether this board has each of the other's sections, or a newer one."""
-        return self.commit == other.commit and self.with_sections(other.sections.values()) == self
+        return self.commit == other.commit and all(
+            self._agrees_with(section) and self.sections[job].stamp >= section.stamp
+            for job, section in other.sections.items()
+        )
 
     @property
     def gate(self) -> Gate:
@@ -133,6 +143,12 @@ class Board:
             f"**Reason:** {inert(gate.reason, _REASON_LIMIT)}",
             f"**Commit:** {code(self.commit[:7])}" + (url and f" · {link('job log', url)}"),
         )
+
+
+def room_for(own: Section, siblings: Iterable[Section]) -> int:
+    """An equal share with the jobs that are no better off. Better ones are trimmed first."""
+    rivals = sum(job.gate.blocks or not own.gate.blocks for job in siblings)
+    return (COMMENT_LIMIT - FRAME_ROOM) // (rivals + 1)
 
 
 def _render(section: Section, titled: bool) -> str:

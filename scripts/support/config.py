@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -31,7 +30,7 @@ class Config:
     folder: Path
     project: str
     has_policy: bool
-    declared_slices: tuple[str, ...]
+    slice_limits: Fields
     max_cost_usd: float | None
     caches_responses: bool
     suites: Fields
@@ -52,7 +51,7 @@ def read_config(path: str, cli_directory: Path) -> Config:
         folder=Path(path).parent,
         project=config.raw("project"),
         has_policy=config.values.get("migration_policy") is not None,
-        declared_slices=tuple(config["migration_policy"]["slices"].values),
+        slice_limits=config["migration_policy"]["slices"],
         max_cost_usd=_cost_cap(config["defaults"]),
         caches_responses=config["defaults"].flag("cache") is not False,
         suites=config["suites"],
@@ -127,18 +126,3 @@ def check_evaluators(config: Config, suite: Suite) -> None:
                 f"the {kind} evaluator cannot be loaded: {error}",
                 "Correct its pattern, or its schema_path, which is relative to the config file.",
             ) from None
-
-
-def gather_toolsets(config_path: str, base: Path, gathered: Path) -> Path | None:
-    """A folder with the toolset sidecars of both `base` and the config's folder, if they differ.
-
-    The CLI looks in one place only. Sidecars are named by their hash, so they cannot clash.
-    """
-    beside_config = Path(config_path).parent / ".evalshift" / "toolsets"
-    if not beside_config.is_dir() or beside_config.resolve() == (base / "toolsets").resolve():
-        return None
-    for toolsets in filter(Path.is_dir, (base / "toolsets", beside_config)):
-        shutil.copytree(
-            toolsets, gathered / "toolsets", dirs_exist_ok=True, copy_function=shutil.copyfile
-        )
-    return gathered

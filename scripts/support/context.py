@@ -63,6 +63,7 @@ def read_context() -> Context:
     event = _read_event(env.raw("GITHUB_EVENT_PATH"))
     pull = event["pull_request"]
     on_pull = event_name.startswith("pull_request")
+    pull_number = (pull.count("number") or event.count("number")) if on_pull else None
     matrix = _read_matrix(env.raw("EVALSHIFT_ACTION_MATRIX"))
     job = [env.raw("GITHUB_WORKFLOW"), env.raw("GITHUB_JOB"), matrix.values]
     workload = [job, *map(read_input, _WHAT_IS_RUN)]
@@ -80,7 +81,7 @@ def read_context() -> Context:
         or env.raw("GITHUB_SHA"),
         branch=read_input("branch") or _branch(event, env),
         base_branch=read_input("base-branch") or _base_branch(event, env),
-        pull_number=(pull.count("number") or event.count("number")) if on_pull else None,
+        pull_number=pull_number,
         changed_files=pull.count("changed_files"),
         secrets_withheld_from=_secrets_withheld_from(event, env),
         run_number=int(run_id) if run_id.isdecimal() else 0,
@@ -89,7 +90,7 @@ def read_context() -> Context:
         in_matrix=bool(matrix),
         job_label=_job_label(env.raw("GITHUB_JOB"), matrix),
         workload_id=digest(workload),
-        job_id=digest([workload, *map(read_input, _HOW_IT_IS_JUDGED)])[:8],
+        job_id=digest([workload, pull_number, *map(read_input, _HOW_IT_IS_JUDGED)])[:8],
         scratch=Path(temporary, "evalshift-action"),
     )
 

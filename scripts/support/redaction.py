@@ -19,7 +19,7 @@ _FOLDABLE_LENGTH = 200
 _PIECE_LENGTH = 20
 
 _NAME_KEY = re.compile(
-    r".*_ids?|.*_name|.*_path|.*_at|.*_model|role|kind|name|scope|severity|status|verdict|test"
+    r".*_(ids?|name|path|at|model)|source|target|role|kind|name|scope|severity|status|verdict|test"
 )
 
 

@@ -4,12 +4,14 @@ import os
 import re
 import shutil
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
 from support import runner
 from support.context import Context, digest
 from support.inputs import Settings
+from support.results import Findings
 
 # Variables that decide which server answers. The CLI's own cache key leaves them out.
 _ENDPOINT = re.compile(
@@ -28,27 +30,39 @@ def response_file(context: Context) -> Path:
     return _home(context) / ".evalshift" / "cache.db"
 
 
-def key_prefix(settings: Settings, context: Context) -> str:
-    """Empty when this job must neither replay nor save."""
-    # Under any other ref, such as pull_request_target's, every fork could read the entry.
-    own_scope = os.environ.get("GITHUB_REF", "").startswith("refs/pull/")
-    on_pull_request = context.pull_number and context.event_name != "pull_request_target"
-    if not (settings.cache and on_pull_request and own_scope):
-        return ""
+def _setup(settings: Settings) -> str:
+    """All that must be the same for a response to be replayed."""
     endpoints = {
         name: value
         for name, value in os.environ.items()
         if _ENDPOINT.fullmatch(name) and not _NOT_A_PROVIDER.fullmatch(name)
     }
     config = Path(settings.config).read_text(encoding="utf-8-sig", errors="replace")
-    setup = digest([config, settings.version, endpoints])
-    return f"evalshift-responses-v1-pr{context.pull_number}-{context.workload_id}-{setup}-"
+    return digest([config, settings.version, endpoints])
 
 
-def start_empty(context: Context) -> None:
-    """An earlier step's responses may have been made under another setup."""
-    shutil.rmtree(_home(context), ignore_errors=True)
+def key_prefix(settings: Settings, context: Context) -> str:
+    """Empty when this job must neither restore nor save."""
+    # Under any other ref, such as pull_request_target's, every fork could read the entry.
+    own_scope = os.environ.get("GITHUB_REF", "").startswith("refs/pull/")
+    on_pull_request = context.pull_number and context.event_name != "pull_request_target"
+    if not (settings.cache and on_pull_request and own_scope):
+        return ""
+    return (
+        f"evalshift-responses-v1-pr{context.pull_number}-{context.workload_id}-{_setup(settings)}-"
+    )
+
+
+def clear_unless_measured_here(settings: Settings, context: Context) -> None:
+    """Keeps only what this job's step before, in another mode, got for the same suites."""
+    attempt = context.run_number, os.environ.get("GITHUB_RUN_ATTEMPT"), context.commit
+    measurement = digest([attempt, context.event_name, context.workload_id, _setup(settings)])
+    note = context.scratch / "measured"
+    earlier, _, earlier_step = (note.read_text() if note.exists() else "").partition(" ")
+    if not settings.cache or earlier != measurement or earlier_step == context.job_id:
+        shutil.rmtree(_home(context), ignore_errors=True)
     response_file(context).parent.mkdir(parents=True, exist_ok=True)
+    note.write_text(f"{measurement} {context.job_id}")
 
 
 def private_home(context: Context) -> dict[str, str]:
@@ -76,6 +90,13 @@ def discard_if_damaged(context: Context) -> None:
             return
     runner.warn("the saved responses are damaged; measuring live")
     path.unlink()
+
+
+def leave_for_saving(context: Context, suites: Sequence[Findings]) -> None:
+    discard_if_damaged(context)
+    unjudged = [findings.run for findings in suites if findings.run and findings.problem]
+    if run := next((run for run in unjudged if any(calls.failed for calls in run.calls)), None):
+        forget_unpaired(context, run.source_model, run.target_model)
 
 
 def forget_unpaired(context: Context, source_model: str, target_model: str) -> None:

@@ -15,6 +15,8 @@ class ActionError(Exception):
     apart from our words and withheld wherever examples are.
     """
 
+    repeats = False
+
     def __init__(self, cause: str, fix: str = "", evidence: str = "") -> None:
         super().__init__(cause)
         self.cause = cause
@@ -24,6 +26,18 @@ class ActionError(Exception):
 
 class Refusal(ActionError):
     """An error that every further suite would run into as well."""
+
+    repeats = True
+
+
+class Shortfall(ActionError):
+    """A run that measured too little, which `fail-on: never` lets through."""
+
+    def __init__(
+        self, cause: str, fix: str = "", evidence: str = "", repeats: bool = False
+    ) -> None:
+        super().__init__(cause, fix, evidence)
+        self.repeats = repeats
 
 
 class Stop(Refusal):
@@ -50,9 +64,9 @@ class Verdict(StrEnum):
     PASS = "pass"
     CONDITIONAL_PASS = "conditional_pass"
     INCONCLUSIVE = "inconclusive"
-    RUNNING = "running"
     ERROR = "error"
     FAIL = "fail"
+    RUNNING = "running"  # another job's; above all that does not block, as it yet may
 
 
 @dataclass(frozen=True)
@@ -223,13 +237,12 @@ class Findings:
     diff_error: str = ""
     decision: Decision | None = None
     policy_error: str = ""
-    # A shortfall is a run that measured too little, which `fail-on: never` lets through.
-    shortfall: ActionError | None = None
-    failure: ActionError | None = None
+    problem: ActionError | None = None
 
     @property
-    def problem(self) -> ActionError | None:
-        return self.failure or self.shortfall
+    def failure(self) -> ActionError | None:
+        """A problem that fails the job in every mode."""
+        return None if isinstance(self.problem, Shortfall) else self.problem
 
     @property
     def diff_url(self) -> str:

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,14 @@ RUNS = Path(".evalshift", "runs")
 WORST_EXAMPLES = 5
 _KEPT_ERROR_CHARACTERS = 400
 _KEPT_ERROR_KINDS = 1000
+_TOOL_KINDS = ("tool_", "trace_invariants")
 
 
 def _read(path: Path) -> Fields:
     return Fields(json.loads(path.read_bytes()))
 
 
-def _rows(path: Path, offset: int = 0, growing: bool = False) -> Iterator[tuple[bytes, Any]]:
+def read_rows(path: Path, offset: int = 0, growing: bool = False) -> Iterator[tuple[bytes, Any]]:
     """Each line with its value. Parsing many lines as one list takes half the time."""
     with path.open("rb") as file:
         file.seek(offset)
@@ -83,7 +85,7 @@ class CallLedger:
             return
         calls = [self.spend.live_calls, self.spend.replayed_calls]
         dollars = [self.spend.live_usd, self.spend.replayed_usd]
-        for line, call in _rows(path, self._offset, growing=True):
+        for line, call in read_rows(path, self._offset, growing=True):
             self._offset += len(line)
             self._roles[call["role"]].add(call["error"])
             calls[call["cached"]] += 1
@@ -110,7 +112,7 @@ def read_scored(run: Run, expects_decision: bool) -> Run:
     try:
         return replace(
             run,
-            pairs=_unscored_pairs(run.directory / "scores.jsonl"),
+            pairs=_unscored_pairs(run),
             decision=read_decision(run.directory) if expects_decision else None,
             examples=_worst_examples(run.directory / "report.json"),
         )
@@ -121,17 +123,41 @@ def read_scored(run: Run, expects_decision: bool) -> Run:
         ) from None
 
 
-def _unscored_pairs(scores: Path) -> tuple[Tally, ...]:
+def suite_examples(run: Run) -> Iterator[Any]:
+    """The user's suite, split into lines as the CLI splits it."""
+    with run.suite_file.open(encoding="utf-8") as file:
+        lines = (line for physical in file for line in physical.splitlines())
+        yield from (json.loads(line) for line in lines if line.strip())
+
+
+def _unscored_pairs(run: Run) -> tuple[Tally, ...]:
+    tool_free = cache(partial(_tool_free_examples, run))
     evaluators: defaultdict[str, _Count] = defaultdict(_Count)
-    pairs_seen: dict[str, tuple[str, str]] = {}
-    for _, row in _rows(scores):
+    last_pair: dict[str, tuple[str, str]] = {}
+    for _, row in read_rows(run.directory / "scores.jsonl"):
         name, pair = row["evaluator_name"], (row["prompt_id"], row["example_id"])
         # An evaluator with two axes writes two rows in a row; evaluators can also share a name.
-        is_second_axis = pairs_seen.get(name) == pair and "." in row["kind"]
-        pairs_seen[name] = pair
-        if row["blocking"] and not is_second_axis:
+        is_second_axis = last_pair.get(name) == pair and "." in row["kind"]
+        last_pair[name] = pair
+        # A failed call gets an error row even from an evaluator that would have passed it by.
+        beside_the_point = (
+            row["error"] and row["kind"].startswith(_TOOL_KINDS) and pair[1] in tool_free()
+        )
+        if row["blocking"] and not is_second_axis and not beside_the_point:
             evaluators[name].add(row["error"])
+    # A pair with nothing to measure, such as two tool calls for a judge, has no row at all.
+    for coverage in _read(run.directory / "state.json").objects("evaluator_coverage"):
+        if count := evaluators.get(coverage.raw("evaluator_name")):
+            count.total = max(count.total, coverage.count("attempted") or 0)
     return tuple(count.tally(f"{redact(name)} pairs") for name, count in evaluators.items())
+
+
+def _tool_free_examples(run: Run) -> set[str]:
+    calls = (call for _, call in read_rows(run.directory / "raw.jsonl"))
+    answered = {call["example_id"] for call in calls if not call["error"] and not call["trace"]}
+    return answered | {
+        e["id"] for e in suite_examples(run) if not (e.get("tools") or e.get("toolset_ref"))
+    }
 
 
 def _worst_examples(report_path: Path) -> tuple[Example, ...]:
@@ -170,41 +196,6 @@ def _output(drop: Fields, role: str) -> str:
         for call in drop[f"{role}_trace"].objects("calls")
     ]
     return redact("\n".join(filter(None, [*calls, drop.raw(f"{role}_text")])))
-
-
-def copy_slices(run: Run, tags: tuple[str, ...], base: Path) -> dict[str, Path]:
-    """For each tag with examples, a copy of the run that holds only those."""
-    declared = set(tags)
-    tags_of = {
-        row["id"]: wanted
-        for _, row in _rows(run.suite_file)
-        if (wanted := tuple(declared.intersection(row.get("tags", ()))))
-    }
-    present = {tag for wanted in tags_of.values() for tag in wanted}
-    copies = {
-        tag: base / str(index) / run.directory.name
-        for index, tag in enumerate(tags)
-        if tag in present
-    }
-    for copy in copies.values():
-        copy.mkdir(parents=True)
-        shutil.copy(run.directory / "state.json", copy)
-    for name in ("raw.jsonl", "scores.jsonl"):
-        buffers = {tag: bytearray() for tag in copies}
-        for line, row in _rows(run.directory / name):
-            for tag in tags_of.get(row["example_id"], ()):
-                buffers[tag] += line
-                if len(buffers[tag]) > 1 << 18:
-                    _flush(buffers[tag], copies[tag] / name)
-        for tag, buffer in buffers.items():
-            _flush(buffer, copies[tag] / name)
-    return {tag: copy for tag, copy in copies.items() if (copy / "scores.jsonl").stat().st_size}
-
-
-def _flush(buffer: bytearray, path: Path) -> None:
-    with path.open("ab") as file:
-        file.write(buffer)
-    buffer.clear()
 
 
 def publish_report(run: Run | None, folder: Path) -> str:

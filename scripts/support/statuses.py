@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from support import phrases
-from support.board import FROM_STATUS, Board, Section
+from support.board import Board, Section
 from support.context import Context
 from support.fields import Fields
 from support.payloads import web_url
@@ -54,8 +54,12 @@ def job_status(section: Section) -> dict[str, str]:
     return _status(section.job, gate, f"{gate.verdict}: {gate.reason}", section.url)
 
 
-def required_status(gate: Gate, url: str) -> dict[str, str]:
-    return _status(REQUIRED_CONTEXT, gate, f"EvalShift {gate.state}: {gate.reason}", url)
+def required_status(jobs: Sequence[Section]) -> dict[str, str]:
+    """The worst job's. It changes only when that job does, which spares GitHub's rate limit."""
+    worst = max(jobs, key=lambda job: (job.gate.severity, job.job))
+    whose = f"{worst.label}: " if len(jobs) > 1 else ""
+    description = f"EvalShift {worst.gate.state}: {whose}{worst.gate.reason}"
+    return _status(REQUIRED_CONTEXT, worst.gate, description, worst.url)
 
 
 def is_posted(status: Mapping[str, str], listed: Fields) -> bool:
@@ -73,5 +77,4 @@ def _section_from(status: Fields) -> Section | None:
     if state in ("success", "failure") and word in list(Verdict):
         verdict = Verdict(word)
     gate = Gate(verdict, state not in ("success", "pending"), reason)
-    stamp = 0 if state == "pending" else FROM_STATUS
-    return Section(named[0], named[1], gate, stamp, web_url(status, "target_url"))
+    return Section(named[0], named[1], gate, 0, web_url(status, "target_url"))

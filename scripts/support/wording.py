@@ -118,7 +118,7 @@ def _slice_note(findings: Findings, decision: Decision) -> str:
         )
     if check.unmeasured:
         names = ", ".join(map(code, check.unmeasured[:10]))
-        notes.append(f"Not measured, as no example with that tag was scored: {names}.")
+        notes.append(f"These slices have no examples, or too many that went unscored: {names}.")
     return "> " + " ".join(notes) if notes else ""
 
 
