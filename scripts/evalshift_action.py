@@ -56,7 +56,6 @@ from support.results import (
     Findings,
     Gate,
     PlanDenied,
-    Refusal,
     Run,
     Shortfall,
     SliceCheck,
@@ -127,11 +126,8 @@ def run_suites(job: Job) -> list[Findings]:
     for suite in select_suites(job.settings, job.config):
         if refused := next((f for f in done if f.problem and f.problem.repeats), None):
             kind = Stop if refused.failure else Shortfall
-            done.append(
-                Findings(
-                    suite, problem=kind(f"not run, after the refusal in {refused.suite.label}")
-                )
-            )
+            problem = kind(f"not run, after the refusal in {refused.suite.label}")
+            done.append(Findings(suite, problem=problem))
         else:
             done.append(evaluate(job, suite))
     runner.ignore_cancel()  # the results are paid for, and moments from being reported
@@ -141,6 +137,8 @@ def run_suites(job: Job) -> list[Findings]:
 
 
 def evaluate(job: Job, suite: Suite) -> Findings:
+    if is_sure_to_fail_ungated(job):
+        return Findings(suite, decision=NO_POLICY)
     stages = [preflight, run_suite, check_slices]
     if job.settings.hosted:
         stages += [push, fetch_diff, fetch_policy_check]
@@ -203,27 +201,34 @@ def changes_nothing_relevant(settings: Settings, context: Context) -> bool:
     return 0 < count < LISTED_FILES_LIMIT and context.changed_files in (None, count)
 
 
+def is_sure_to_fail_ungated(job: Job) -> bool:
+    """A hosted project may have a policy of its own. Without one, only the config can."""
+    settings = job.settings
+    required = settings.fail_on == "policy" and (
+        settings.require_policy or settings.require_verdict
+    )
+    return required and not settings.hosted and not job.config.has_policy
+
+
 def preflight(job: Job, findings: Findings) -> Findings:
     settings, project = job.settings, job.config.project
+    check_evaluators(job.config, findings.suite)
     if not settings.hosted:
-        if settings.fail_on == "policy" and settings.require_policy and not job.config.has_policy:
-            raise Refusal(phrases.POLICY_REQUIRED, "Nothing was spent.")
-    elif not project:
+        return findings
+    if not project:
         raise Stop(
             f"'{settings.config}' has no project:, so the run could not be pushed",
             "Add project: <org>/<project> to it, or set hosted: false.",
         )
-    check_evaluators(job.config, findings.suite)
-    if settings.hosted:
-        plan = {
-            "project_slug": project,
-            "repo_private": settings.repo_private,
-            "parallelism": PREFLIGHT_PARALLELISM,
-        }
-        try:
-            job.hosted.send("POST", "/runs/preflight", plan)
-        except RequestError as error:
-            heed_preflight(error, settings, project)
+    plan = {
+        "project_slug": project,
+        "repo_private": settings.repo_private,
+        "parallelism": PREFLIGHT_PARALLELISM,
+    }
+    try:
+        job.hosted.send("POST", "/runs/preflight", plan)
+    except RequestError as error:
+        heed_preflight(error, settings, project)
     return findings
 
 
@@ -330,9 +335,8 @@ def run_suite(job: Job, findings: Findings) -> Findings:
     run = progress.ledger.run_so_far()
     if findings.problem:
         return replace(findings, run=run)
-    return with_scored_run(
-        findings, run_files.read_scored(run, job.config.has_policy), job.settings
-    )
+    scored = run_files.read_scored(run, job.config.has_policy)
+    return with_scored_run(findings, scored, job.settings)
 
 
 def last_match(pattern: str, finished: Finished) -> str:
@@ -350,16 +354,15 @@ def stop_if_wasteful(job: Job, ledger: run_files.CallLedger) -> None:
         raise Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
     limit = job.settings.max_error_rate
     if ledger.most_failures > max(EARLY_STOP_ERRORS, limit * ledger.expected_calls / 2):
-        failing = [tally for tally in ledger.run_so_far().calls if tally.failed]
-        raise advice.too_many_errors(failing, limit, ", so the run was stopped early")
+        raise advice.too_many_errors(
+            ledger.run_so_far().calls, limit, ", so the run was stopped early"
+        )
 
 
 def with_scored_run(findings: Findings, run: Run, settings: Settings) -> Findings:
     limit = settings.max_error_rate
     for tallies in (run.calls, run.pairs):
-        if over := [
-            tally for tally in tallies if tally.total and tally.failed / tally.total > limit
-        ]:
+        if over := [tally for tally in tallies if tally.failed_share > limit]:
             return replace(findings, run=run, problem=advice.too_many_errors(over, limit))
     uses_policy = settings.fail_on == "policy" or not settings.hosted
     return replace(findings, run=run, decision=(run.decision or NO_POLICY) if uses_policy else None)
@@ -404,9 +407,8 @@ def push(job: Job, findings: Findings) -> Findings:
     deadline = time.monotonic() + PUSH_SECONDS
     backoffs = iter(PUSH_BACKOFF_SECONDS)
     while True:
-        finished = job.cli.run(
-            arguments, seconds=min(PUSH_SECONDS / 2, deadline - time.monotonic())
-        )
+        seconds = min(PUSH_SECONDS / 2, deadline - time.monotonic())
+        finished = job.cli.run(arguments, seconds=seconds)
         if not finished.code:
             return pushed(findings, last_match(r"(https?://\S+)", finished))
         if refusal := advice.push_refusal(finished):
@@ -458,6 +460,9 @@ def fetch_policy_check(job: Job, findings: Findings) -> Findings:
         return findings
     try:
         decision = payloads.hosted_decision(job.hosted.get(f"/runs/{findings.run_id}/policy-check"))
+        # An old CLI does not upload its policy, which must not turn its `fail` into "no gate".
+        if decision.ungated and own_verdict(findings) == "fail":
+            raise RequestError("hosted EvalShift holds no policy for this run")
     except RequestError as error:
         reason = advice.hosted_failure(error)
         runner.warn(f"hosted policy check failed: {reason}; falling back to fail-on: regression")
@@ -526,8 +531,10 @@ def policy_gate(findings: Findings, decision: Decision, settings: Settings) -> G
         return Gate(Verdict.FAIL, True, f"the gate failed: {phrases.breach(breach)}")
     if decision.ungated and settings.require_policy and settings.fail_on == "policy":
         return Gate(Verdict.FAIL, True, phrases.POLICY_REQUIRED)
+    if decision.ungated and settings.require_verdict:
+        return undecided(f"there is no migration policy; {phrases.ADD_POLICY}", settings)
     if decision.ungated:
-        return Gate(Verdict.INCONCLUSIVE, settings.require_verdict, phrases.GATE_OFF)
+        return Gate(Verdict.INCONCLUSIVE, False, phrases.GATE_OFF)
     if decision.status == "inconclusive":
         return undecided(why, settings)
     if decision.status not in ("pass", "conditional_pass"):

@@ -115,6 +115,12 @@ def test_require_policy_fails_a_run_with_none(job):
     assert NOTHING_GATES in outcome.stdout
 
 
+def test_a_failing_run_whose_policy_never_reached_the_server_still_fails(job):
+    job.write(FAILING)
+    job.policy_says("inconclusive", policy_source="none")
+    assert_ends(job, job.run(), "failure", "fail")
+
+
 def test_require_policy_leaves_other_undecided_runs_alone(job):
     job.policy_says("inconclusive")
     assert job.run(require_policy="true").code == 0
@@ -123,7 +129,8 @@ def test_require_policy_leaves_other_undecided_runs_alone(job):
 def test_without_an_account_a_missing_required_policy_is_found_before_paying(job):
     job.write(PASSING, migration_policy=None)
     outcome = job.run(hosted="false", require_policy="true")
-    assert (outcome.code, job.provider.calls) == (1, [])
+    assert_ends(job, outcome, "failure", "fail")
+    assert job.provider.calls == []
     assert "require-policy is set" in outcome.annotations("error")
 
 

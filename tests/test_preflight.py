@@ -189,3 +189,8 @@ def test_the_annotation_says_why_the_cli_refused_a_suite(job, start, reason):
     assert_stopped_unpaid(job, outcome)
     assert "command failed (1): evalshift all --yes" in outcome.annotations("error")
     assert reason in outcome.annotations("error")
+
+
+def test_an_empty_config_is_named(job):
+    (job.workspace / "evalshift.yaml").write_text("# to do\n")
+    assert "'evalshift.yaml' holds no settings" in job.run().annotations("error")

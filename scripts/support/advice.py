@@ -129,7 +129,7 @@ def github_failure(error: RequestError, permission: str) -> str:
 
 
 def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> Shortfall:
-    worst = max(tallies, key=lambda tally: tally.failed / tally.total)
+    worst = max(tallies, key=lambda tally: tally.failed_share)
     cause, fix = next(
         (cause, fix)
         for pattern, cause, fix in _PROVIDER_CAUSES

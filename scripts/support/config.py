@@ -47,6 +47,8 @@ def read_config(path: str, cli_directory: Path) -> Config:
         cause = f"config file '{path}' is not valid YAML in UTF-8"
         raise Stop(cause, "Correct it, or save it as UTF-8.", redact(parsed.stderr.strip()))
     config = Fields(json.loads(parsed.stdout))
+    if not config:
+        raise Stop(f"config file '{path}' holds no settings", "Write one with `evalshift init`.")
     return Config(
         folder=Path(path).parent,
         project=config.raw("project"),

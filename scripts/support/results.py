@@ -175,6 +175,10 @@ class Tally:
     total: int
     commonest_error: str
 
+    @property
+    def failed_share(self) -> float:
+        return self.failed / self.total if self.total else 0.0
+
 
 @dataclass(frozen=True)
 class Spend:

@@ -18,6 +18,8 @@ LOCKS = Path(__file__).resolve().parents[1] / "locks"
 CLI_LOCK = LOCKS / "cli.txt"
 CLI_REQUIREMENT = re.compile(r"^evalshift==(\S+).*\n(?:\s+--hash.*\n)*", re.MULTILINE)
 
+# `python -m pip`, less the garbage collection that reading uv's 6,000 file names sets off.
+_PIP = "import gc, runpy; gc.disable(); runpy.run_module('pip', None, '__main__', True)"
 _NETWORK_ADVICE = (
     "Check that this Python has pip and reaches its package index with pip's settings."
 )
@@ -53,7 +55,7 @@ def fetch_uv(directory: Path) -> Uv:
     }
     # The job's pins and guards for its own packages say nothing about ours.
     for_pip = {**environment, "PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0"}
-    pip = [sys.executable, "-E", "-P", "-m", "pip", "--disable-pip-version-check"]
+    pip = [sys.executable, "-E", "-P", "-c", _PIP, "--disable-pip-version-check"]
     download = ["download", "--quiet", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]
     download += ["--require-hashes", "--requirement", str(LOCKS / "uv.txt"), "--dest", "."]
     with ThreadPoolExecutor() as pool:
