@@ -124,7 +124,7 @@ def test_the_cli_gets_the_jobs_environment_without_what_is_ours(job, is_hosted):
 
 
 def test_cli_output_cannot_issue_workflow_commands(job):
-    message = "a\n::set-output name=a::b\r  ::stop-commands::x\nb ##[error]c"
+    message = "a\n::set-output name=a::b\r  ::stop-commands::x\nb ##[Error]c"
     job.hurry()
     job.hosted.override("POST /runs$", Reply({"detail": message}, 400))
     outcome = job.run()

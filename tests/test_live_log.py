@@ -1,9 +1,13 @@
+import json
 import re
+import subprocess
+import sys
 import threading
 
 from harness.job import wait_until
 from loopback.provider import by_keyword
 from support.progress import PROGRESS_SECONDS
+from support.run_files import CallLedger
 
 
 def test_output_and_progress_arrive_while_the_suite_runs(job):
@@ -24,3 +28,21 @@ def test_output_and_progress_arrive_while_the_suite_runs(job):
     finally:
         release.set()
     assert "Progress: 16 of 16 calls done" in started.finish().stdout
+
+
+def test_lines_that_are_still_being_written_are_counted_once(tmp_path):
+    (tmp_path / "state.json").write_text("{}")
+    call = {"role": "source", "error": None, "cached": False, "cost_usd": 1, "text": "a" * 200}
+    line = json.dumps(call) + "\n"
+    write_in_pieces = f"""
+with open("raw.jsonl", "wb", buffering=0) as file:
+    for _ in range(3000):
+        for start in range(0, {len(line)}, 7):
+            file.write({line.encode()!r}[start : start + 7])
+"""
+    ledger = CallLedger(tmp_path)
+    with subprocess.Popen([sys.executable, "-c", write_in_pieces], cwd=tmp_path) as writer:
+        while writer.poll() is None:
+            ledger.catch_up()
+    ledger.catch_up()
+    assert (ledger.done_calls, ledger.spend.live_usd) == (3000, 3000)

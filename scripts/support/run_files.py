@@ -29,7 +29,8 @@ def read_rows(path: Path, offset: int = 0, growing: bool = False) -> Iterator[tu
     """Each line with its value. Parsing many lines as one list takes half the time."""
     with path.open("rb") as file:
         file.seek(offset)
-        while batch := file.readlines(1 << 18):
+        # Not `readlines`, which splits a line in two where it catches up with the writer.
+        while batch := (file.read(1 << 18) + file.readline()).splitlines(keepends=True):
             unfinished = growing and not batch[-1].endswith(b"\n")
             lines = [line for line in batch[: -1 if unfinished else None] if line.strip()]
             yield from zip(lines, json.loads(b"[%b]" % b",".join(lines)), strict=True)

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -94,7 +95,8 @@ def _unpack_uv(directory: Path) -> Path:
     with zipfile.ZipFile(wheel_path) as wheel:
         (member,) = (n for n in wheel.namelist() if n.endswith(("/scripts/uv", "/scripts/uv.exe")))
         program = directory / Path(member).name
-        program.write_bytes(wheel.read(member))
+        with wheel.open(member) as source, program.open("wb") as target:
+            shutil.copyfileobj(source, target)
     wheel_path.unlink()
     program.chmod(0o755)
     return program
