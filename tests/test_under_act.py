@@ -128,7 +128,7 @@ def test_the_workflow_that_evalshift_init_writes(act, tmp_path):
     (step,) = (s for s in yaml.safe_load(written)["jobs"]["evalshift"]["steps"] if "with" in s)
     assert "job-index" in step["with"]["comment"]
     on_loopback = written.replace("fail-on: policy", f"host: {world.hosted.url}")
-    # act leaves strategy.job-index at 0 in every job.
+    # act does not set strategy.job-index, so every job would count as the first.
     on_loopback = on_loopback.replace("strategy.job-index == 0", "matrix.suite == 'alpha'")
     assert on_loopback.count(world.hosted.url) >= 1
     projects.write_suites(act.project, {"alpha": PASSING, "beta": FAILING, "gamma": PASSING})
