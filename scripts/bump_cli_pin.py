@@ -193,7 +193,7 @@ def main() -> int:
         else:
             bump(arguments.version, arguments.allow_downgrade, arguments.lock, arguments.imports)
     except ActionError as error:
-        runner.annotate("error", "\n".join(filter(None, [error.cause, error.evidence, error.fix])))
+        runner.annotate("error", error.explanation)
         return 1
     return 0
 

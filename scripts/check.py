@@ -8,10 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support.manifest import ROOT
 from support.results import ActionError
 from support.uv import LOCKS, fetch_uv
 
-ROOT = Path(__file__).resolve().parents[1]
 TOOLS_LOCK = LOCKS / "tools.txt"
 
 
@@ -35,7 +35,7 @@ def main(pytest_arguments: list[str]) -> int:
     try:
         os.environ["PATH"] = f"{tools_folder()}{os.pathsep}{os.environ['PATH']}"
     except ActionError as error:
-        print(f"error: {error.cause}\n{error.evidence}\n{error.fix}", file=sys.stderr)
+        print(f"error: {error.explanation}", file=sys.stderr)
         return 1
     checks = [
         ["ruff", "check", "--quiet"],

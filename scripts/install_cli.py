@@ -152,7 +152,7 @@ def main(directory: str, version: str = "") -> int:
     try:
         install(Path(directory), version)
     except ActionError as error:
-        runner.log(f"error: {error.cause}\n{error.evidence}\n{error.fix}")
+        runner.log(f"error: {error.explanation}")
         return 1
     with finishing(Path(directory), version):
         runner.log("Compiling")

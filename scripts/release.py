@@ -106,7 +106,7 @@ def main() -> int:
     try:
         release()
     except ActionError as error:
-        runner.annotate("error", "\n".join(filter(None, [error.cause, error.evidence, error.fix])))
+        runner.annotate("error", error.explanation)
         return 1
     except RequestError as error:
         reason = advice.github_failure(error, "contents")

@@ -15,11 +15,11 @@ import tomllib
 from pathlib import Path
 
 import install_cli
+from support.manifest import ROOT
 from support.process import HOST
 from support.results import ActionError
 from support.uv import LOCKS, Uv, fetch_uv, pinned_cli_version
 
-ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
 
 from loopback import hosted, projects
@@ -85,7 +85,7 @@ def main() -> int:
     try:
         update(arguments.names or list(EVERYTHING), arguments.cli, arguments.upgrade)
     except ActionError as error:
-        print(f"error: {error.cause}\n{error.evidence}\n{error.fix}", file=sys.stderr)
+        print(f"error: {error.explanation}", file=sys.stderr)
         return 1
     return 0
 

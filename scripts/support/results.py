@@ -23,6 +23,11 @@ class ActionError(Exception):
         self.fix = fix
         self.evidence = evidence
 
+    @property
+    def explanation(self) -> str:
+        """All of it, for the maintenance scripts, which withhold nothing."""
+        return "\n".join(filter(None, [self.cause, self.evidence, self.fix]))
+
 
 class Refusal(ActionError):
     """An error that every further suite would run into as well."""
