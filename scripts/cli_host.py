@@ -68,7 +68,14 @@ def serve(environment: str) -> None:
         print(f"{request['end']} {code}", flush=True)
 
 
+def main(environment: str, arguments: list[str]) -> None:
+    if arguments:
+        sys.exit(run_command(load_cli(environment), arguments))
+    serve(environment)
+
+
 if __name__ == "__main__":
-    if sys.argv[2:]:
-        sys.exit(run_command(load_cli(sys.argv[1]), sys.argv[2:]))
-    serve(sys.argv[1])
+    # CPython maps and unmaps 16 KiB of frames whenever a call crosses the end of a block: 30,000
+    # times in the CLI's import. One oversized frame gets a block with room for all below it.
+    main.__code__ = main.__code__.replace(co_stacksize=1 << 16)
+    main(sys.argv[1], sys.argv[2:])

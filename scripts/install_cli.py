@@ -23,8 +23,10 @@ from support.uv import CLI_LOCK, CLI_REQUIREMENT, LOCKS, Uv, fetch_uv, pinned_cl
 
 IMPORTED_FILES = LOCKS / "cli-imports.txt"
 MAX_COMPILERS = 8
-# Test suites and a web interface: an eighth of the files that a cache would have to carry.
+# A quarter of what a cache would have to carry: test suites, a web interface, and the descriptions
+# of AWS services that neither serve models or captures nor sign a user in.
 NEVER_IMPORTED = ("numpy/**/tests", "scipy/**/tests", "litellm/proxy/_experimental/out")
+AWS_SERVICES_IN_USE = ("bedrock", "sagemaker", "s3", "signin", "sso", "sts")
 
 
 def identity(version: str) -> str:
@@ -106,6 +108,14 @@ def _start_compilers(directory: Path) -> list["subprocess.Popen[bytes]"]:
     return compilers
 
 
+def _unused_folders(directory: Path) -> Iterator[Path]:
+    for pattern in NEVER_IMPORTED:
+        yield from directory.glob(pattern)
+    for service in directory.glob("botocore/data/*"):
+        if service.is_dir() and not service.name.startswith(AWS_SERVICES_IN_USE):
+            yield service
+
+
 @contextmanager
 def finishing(directory: Path, version: str) -> Iterator[None]:
     """Compiles, trims and seals a new environment while the caller is already using it."""
@@ -115,8 +125,7 @@ def finishing(directory: Path, version: str) -> Iterator[None]:
     def finish() -> None:
         for compiler in compilers:
             compiler.wait()
-        unused = [path for pattern in NEVER_IMPORTED for path in directory.glob(pattern)]
-        for folder in (_uv_folder(directory), *unused):
+        for folder in (_uv_folder(directory), *_unused_folders(directory)):
             shutil.rmtree(folder, ignore_errors=True)
         known.update(seal.checksums(directory))
 

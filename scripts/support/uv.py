@@ -59,6 +59,9 @@ def fetch_uv(directory: Path) -> Uv:
     pip = [sys.executable, "-E", "-P", "-c", _PIP, "--disable-pip-version-check"]
     download = ["download", "--quiet", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]
     download += ["--require-hashes", "--requirement", str(LOCKS / "uv.txt"), "--dest", "."]
+    # uv's wheels suit any Python. Saying so spares an older pip 900 tags against each file name.
+    download += ["--implementation=py", "--abi=none", "--python-version=3"]
+    download += ["--ignore-requires-python"]
     with ThreadPoolExecutor() as pool:
         listing = pool.submit(_run, [*pip, "config", "list"], directory, for_pip, "pip config")
         _run([*pip, *download], directory, for_pip, "pip download uv")
