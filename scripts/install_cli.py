@@ -86,19 +86,19 @@ def _resolves(uv: Uv, *arguments: str) -> bool:
 
 
 def _start_compilers(directory: Path) -> list["subprocess.Popen[bytes]"]:
-    """Compiles the third of the files that the CLI imports, in its order, just ahead of it.
+    """Compiles the third of the files that the CLI imports, in its order, on the other cores.
 
-    One compiler stops halfway and leaves its core to the import. The bytecode ignores
-    timestamps, which a cache may not keep.
+    The import compiles the first files itself. That keeps the compilers ahead of it, where they
+    would otherwise both compile the same file.
     """
     files = IMPORTED_FILES.read_text(encoding="utf-8").splitlines(keepends=True)
-    early, late = files[: len(files) // 2], files[len(files) // 2 :]
-    lasting = min(max((os.cpu_count() or 1) - 1, 1), MAX_COMPILERS)
-    shares = [early[i :: lasting + 1] + late[i::lasting] for i in range(lasting)]
+    count = min(max((os.cpu_count() or 1) - 1, 1), MAX_COMPILERS)
+    head_start = len(files) // (6 * count)
+    files = files[head_start:] + files[:head_start]
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-i", "-"]
-    command += ["--invalidation-mode", "unchecked-hash"]
+    command += ["--invalidation-mode", "timestamp"]  # the one mode that skips what is compiled
     compilers = []
-    for share in (*shares, early[lasting :: lasting + 1]):
+    for share in (files[first::count] for first in range(count)):
         with tempfile.TemporaryFile("w+", encoding="utf-8") as listing:
             listing.writelines(share)
             listing.seek(0)

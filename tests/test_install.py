@@ -29,6 +29,19 @@ def test_an_older_pin_reuses_the_locked_dependencies_and_gates(job, version):
     assert "refunds slice is 25%" in job.comment
 
 
+def test_the_trimmed_environment_still_has_the_aws_services_that_models_need():
+    services = ["bedrock", "bedrock-runtime", "sagemaker-runtime", "s3", "sts", "sso", "sso-oidc"]
+    build = (
+        "import sys; sys.path.append(sys.argv[1]); import boto3\n"
+        "session = boto3.Session('key', 'secret', region_name='us-east-1')\n"
+        "for name in sys.argv[2:]: session.client(name, endpoint_url='http://127.0.0.1:9')\n"
+        "print(*session.get_available_services())"
+    )
+    command = [sys.executable, "-I", "-S", "-B", "-c", build, installed(), *services, "signin"]
+    kept = subprocess.check_output(command, text=True, env={"AWS_EC2_METADATA_DISABLED": "true"})
+    assert "ec2" not in kept.split()
+
+
 def wheel(name, version, requires=""):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
