@@ -23,6 +23,7 @@ import install_cli
 from support import (
     advice,
     annotations,
+    byte_order_marks,
     payloads,
     phrases,
     report,
@@ -296,6 +297,9 @@ def start_job(settings: Settings, context: Context, afterwards: ExitStack) -> Jo
     install_cli.start_cli(cli, settings.version, afterwards)
     response_cache.discard_if_damaged(context)
     config = read_config(settings.config, cli.directory)
+    afterwards.enter_context(
+        byte_order_marks.set_aside([Path(settings.suite), *config.named_files])
+    )
     if not config.caches_responses:
         runner.set_outputs({"keep-responses": "false"})
     return Job(settings, context, config, cli, Api(settings.host, settings.token))

@@ -176,11 +176,11 @@ def test_a_config_that_cannot_work_is_refused_unpaid_with_the_reason(job, config
 @pytest.mark.parametrize(
     ("start", "reason"),
     [
-        (b"\xef\xbb\xbf", "without a byte order mark"),
+        (b"\n\xef\xbb\xbf", "without a byte order mark"),
         (b'{"id": "x"}\n', "line 1"),
         (b"\xff", "UTF-8"),
     ],
-    ids=["bom", "schema", "encoding"],
+    ids=["joined-files", "schema", "encoding"],
 )
 def test_the_annotation_says_why_the_cli_refused_a_suite(job, start, reason):
     suite = job.workspace / "golden.jsonl"
@@ -189,6 +189,28 @@ def test_the_annotation_says_why_the_cli_refused_a_suite(job, start, reason):
     assert_stopped_unpaid(job, outcome)
     assert "command failed (1): evalshift all --yes" in outcome.annotations("error")
     assert reason in outcome.annotations("error")
+
+
+@pytest.mark.parametrize("selection", [{"suite": "cases.jsonl"}, {"suite_name": "wired"}])
+def test_files_with_a_byte_order_mark_give_the_same_run_and_stay_as_they_were(job, selection):
+    prompt = {"id": "reply", "detection": "python_string", "path": "p.py", "variable": "PROMPT"}
+    schema = {"structural": [{"type": "json_schema", "schema_path": "schema.json"}]}
+    wired = {"wired": {"path": "cases.jsonl"}}
+    job.write(PASSING, prompts=[prompt | {"variables": ["q"]}], evaluators=schema, suites=wired)
+    (job.workspace / "golden.jsonl").rename(job.workspace / "cases.jsonl")
+    (job.workspace / "p.py").write_text('PROMPT = "{q}"\n')
+    (job.workspace / "schema.json").write_text("{}")
+    clean = job.run(**selection)
+    clean_hash = job.bundle["manifest"]["dataset_hash"]
+    marked = {file: b"\xef\xbb\xbf" + file.read_bytes() for file in job.workspace.glob("[!.]*")}
+    for file, content in marked.items():
+        file.write_bytes(content)
+
+    outcome = job.run(**selection)
+    assert (outcome.code, outcome.outputs["verdict"]) == (0, clean.outputs["verdict"])
+    assert (len(job.hosted.bundles), job.bundle["manifest"]["dataset_hash"]) == (2, clean_hash)
+    assert outcome.annotations("notice").count("is read without its byte order mark") == 3
+    assert {file: file.read_bytes() for file in marked} == marked
 
 
 def test_an_empty_config_is_named(job):

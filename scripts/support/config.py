@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class Config:
     caches_responses: bool
     suites: Fields
     evaluators: Fields
+    named_files: tuple[Path, ...]
 
 
 def read_config(path: str, cli_directory: Path) -> Config:
@@ -58,7 +60,16 @@ def read_config(path: str, cli_directory: Path) -> Config:
         caches_responses=config["defaults"].flag("cache") is not False,
         suites=config["suites"],
         evaluators=config["evaluators"],
+        named_files=tuple(Path(path).parent / name for name in _named_files(config) if name),
     )
+
+
+def _named_files(config: Fields) -> Iterator[str]:
+    """Its prompts, suites and schemas."""
+    suites = [config["suites"][name] for name in config["suites"].values]
+    yield from (entry.raw("path") for entry in (*config.objects("prompts"), *suites))
+    for owner in (config, *suites):
+        yield from (e.raw("schema_path") for e in owner["evaluators"].objects("structural"))
 
 
 def _cost_cap(defaults: Fields) -> float | None:
