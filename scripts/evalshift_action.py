@@ -101,7 +101,7 @@ def main(step: str = "") -> int:
     for name in ("token", "github-token"):
         runner.mask(read_input(name))
     runner.raise_on_cancel()
-    context = read_context()
+    context = read_context(begins_step=step in ("", "prepare"))
     settings = None
     with ExitStack() as afterwards:
         try:

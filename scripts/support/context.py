@@ -3,13 +3,15 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from support.fields import Fields
-from support.inputs import is_true, read_input
+from support.inputs import input_or_default, is_true, read_input
 from support.redaction import redact
 from support.results import Stop
 
@@ -24,6 +26,8 @@ _HOW_IT_IS_JUDGED = (
     "paths",
     "evalshift-version",
 )
+# The runner's own variables. GITHUB_API_KEY and GITHUB_API_BASE are a model provider's.
+_PER_STEP = re.compile(r"(GITHUB|RUNNER|ACTIONS)_(?!API_)")
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Context:
         return "pull_request" if self.pull_number else self.event_name
 
 
-def read_context() -> Context:
+def read_context(begins_step: bool = False) -> Context:
     env = Fields(dict(os.environ))
     event_name = env.raw("GITHUB_EVENT_NAME")
     event = _read_event(env.raw("GITHUB_EVENT_PATH"))
@@ -69,16 +73,20 @@ def read_context() -> Context:
     workload = [job, *map(read_input, _WHAT_IS_RUN)]
     repository, run_id = env.raw("GITHUB_REPOSITORY"), env.raw("GITHUB_RUN_ID")
     server = env.raw("GITHUB_SERVER_URL")
-    temporary = env.raw("RUNNER_TEMP") or tempfile.mkdtemp()
+    scratch = Path(env.raw("RUNNER_TEMP") or tempfile.mkdtemp(), "evalshift-action")
+    commit = (
+        pull["head"].raw("sha") or event["merge_group"].raw("head_sha") or env.raw("GITHUB_SHA")
+    )
+    identity = [workload, pull_number, *map(read_input, _HOW_IT_IS_JUDGED)]
+    attempt = [identity, commit, run_id, env.raw("GITHUB_RUN_ATTEMPT")]
+    variant = _variant(scratch / f"steps-{digest(attempt)}", begins_step)
     return Context(
         event_name=event_name,
         repository=repository,
         api_url=(env.raw("GITHUB_API_URL") or "https://api.github.com").rstrip("/"),
         github_token=read_input("github-token"),
         wants_comment=is_true("comment"),
-        commit=pull["head"].raw("sha")
-        or event["merge_group"].raw("head_sha")
-        or env.raw("GITHUB_SHA"),
+        commit=commit,
         branch=read_input("branch") or _branch(event, env),
         base_branch=read_input("base-branch") or _base_branch(event, env),
         pull_number=pull_number,
@@ -88,15 +96,36 @@ def read_context() -> Context:
         is_rerun=env.raw("GITHUB_RUN_ATTEMPT") not in ("", "1"),
         job_url=f"{server}/{repository}/actions/runs/{run_id}" if server and run_id else "",
         in_matrix=bool(matrix),
-        job_label=_job_label(env.raw("GITHUB_JOB"), matrix),
+        job_label=_job_label(env.raw("GITHUB_JOB"), matrix, variant),
         workload_id=digest(workload),
-        job_id=digest([workload, pull_number, *map(read_input, _HOW_IT_IS_JUDGED)])[:8],
-        scratch=Path(temporary, "evalshift-action"),
+        job_id=digest([*identity, *variant])[:8],
+        scratch=scratch,
     )
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _variant(record: Path, begins_step: bool) -> list[str]:
+    """Tells a step from earlier ones that differ only in `env:`, other inputs or config text.
+
+    Only an exact retry may replace a result. Steps are numbered, because what they differ in can
+    change on a re-run, and is a secret as often as not.
+    """
+    steps: list[str] = []
+    with suppress(OSError):
+        steps += record.read_text(encoding="utf-8").split()
+    if begins_step:
+        given = {name: value for name, value in os.environ.items() if not _PER_STEP.match(name)}
+        with suppress(OSError):
+            given[""] = Path(input_or_default("config")).read_bytes().hex()
+        steps.append(digest(given))
+        with suppress(OSError):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(" ".join(steps), encoding="utf-8")
+    earlier = list(dict.fromkeys(steps)).index(steps[-1]) if steps else 0
+    return [f"variant {earlier + 1}"] if earlier else []
 
 
 def _read_event(path: str) -> Fields:
@@ -147,13 +176,14 @@ def _secrets_withheld_from(event: Fields, env: Fields) -> str:
     return "dependabot" if "dependabot[bot]" in authors else ""
 
 
-def _job_label(job: str, matrix: Fields) -> str:
+def _job_label(job: str, matrix: Fields, variant: list[str]) -> str:
     config, mode = read_input("config"), read_input("fail-on")
     parts = [
         *(str(value) for value in matrix.values.values() if isinstance(value, str | int | float)),
         config if os.path.dirname(config) else "",
         read_input("suite-name") or read_input("suite"),
         "" if mode == "policy" else mode,
+        *variant,
     ]
     detail = ", ".join(dict.fromkeys(filter(None, parts)))
     label = f"{job or 'job'} ({detail})" if detail else job or "job"

@@ -63,7 +63,7 @@ def read_input(name: str) -> str:
     return os.environ.get(variable, DEFAULTS.get(name, "")).strip()
 
 
-def _input_or_default(name: str) -> str:
+def input_or_default(name: str) -> str:
     """An expression that came out empty, such as an unset variable, chose nothing."""
     return read_input(name) or DEFAULTS[name]
 
@@ -94,9 +94,9 @@ def _is_loopback(hostname: str) -> bool:
 
 
 def read_settings() -> Settings:
-    hosted = _input_or_default("hosted").lower() in _TRUE
+    hosted = input_or_default("hosted").lower() in _TRUE
     version = _version()
-    config = _input_or_default("config")
+    config = input_or_default("config")
     fail_on = _fail_on(hosted)
     host = _host() if hosted else ""
     suite_names = _suite_names(version)
@@ -108,7 +108,7 @@ def read_settings() -> Settings:
             "Check out the repository before this step, and give 'config' relative to its root.",
         )
     suite = "" if suite_names else read_input("suite") or _default_suite(config)
-    automatic = _input_or_default("show-examples").lower() == "auto"
+    automatic = input_or_default("show-examples").lower() == "auto"
     return Settings(
         hosted=hosted,
         host=host,
@@ -168,7 +168,7 @@ def _missing_token(secrets_withheld_from: str) -> Stop:
 
 
 def _fail_on(hosted: bool) -> str:
-    mode = _input_or_default("fail-on")
+    mode = input_or_default("fail-on")
     if mode not in MODES:
         raise Stop(f"input 'fail-on' must be one of: {', '.join(MODES)}", f"It is '{mode}'.")
     if mode in DIFF_MODES and not hosted:
@@ -180,7 +180,7 @@ def _fail_on(hosted: bool) -> str:
 
 
 def _host() -> str:
-    host = _input_or_default("host").rstrip("/")
+    host = input_or_default("host").rstrip("/")
     if origin(host) is None or re.search(r"[?#]", host):
         raise Stop(
             "input 'host' must be an http(s) URL with no login, query or fragment",
@@ -225,7 +225,7 @@ def _default_suite(config: str) -> str:
 
 
 def _max_error_rate() -> float:
-    written = _input_or_default("max-error-rate")
+    written = input_or_default("max-error-rate")
     try:
         rate = float(written)
     except ValueError:
