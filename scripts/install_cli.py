@@ -23,6 +23,7 @@ from support.uv import CLI_LOCK, CLI_REQUIREMENT, LOCKS, Uv, fetch_uv, pinned_cl
 
 IMPORTED_FILES = LOCKS / "cli-imports.txt"
 MAX_COMPILERS = 8
+COMPILE_BATCH = 300
 # A quarter of what a cache would have to carry: test suites, a web interface, and the descriptions
 # of AWS services that neither serve models or captures nor sign a user in.
 NEVER_IMPORTED = ("numpy/**/tests", "scipy/**/tests", "litellm/proxy/_experimental/out")
@@ -86,15 +87,17 @@ def _resolves(uv: Uv, *arguments: str) -> bool:
 
 
 def _start_compilers(directory: Path) -> list["subprocess.Popen[bytes]"]:
-    """Compiles the third of the files that the CLI imports, in its order, on the other cores.
+    """Compiles the third of the files that the CLI imports, ahead of it, on the other cores.
 
-    The import compiles the first files itself. That keeps the compilers ahead of it, where they
-    would otherwise both compile the same file.
+    Each batch goes backwards. An import that has caught up then meets the compilers once, where
+    it would otherwise compile every file beside them.
     """
-    files = IMPORTED_FILES.read_text(encoding="utf-8").splitlines(keepends=True)
+    in_order = IMPORTED_FILES.read_text(encoding="utf-8").splitlines(keepends=True)
+    batches = (
+        in_order[start : start + COMPILE_BATCH] for start in range(0, len(in_order), COMPILE_BATCH)
+    )
+    files = [file for batch in batches for file in reversed(batch)]
     count = min(max((os.cpu_count() or 1) - 1, 1), MAX_COMPILERS)
-    head_start = len(files) // (6 * count)
-    files = files[head_start:] + files[:head_start]
     command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-i", "-"]
     command += ["--invalidation-mode", "timestamp"]  # the one mode that skips what is compiled
     compilers = []
