@@ -24,6 +24,7 @@ from support import (
     advice,
     annotations,
     byte_order_marks,
+    comments,
     payloads,
     phrases,
     report,
@@ -34,7 +35,7 @@ from support import (
     statuses,
     transport,
 )
-from support.board import FRAME_ROOM, MARKER, Section, parse_board, room_for
+from support.board import FRAME_ROOM, Section, parse_board, room_for
 from support.config import Config, check_evaluators, read_config, select_suites
 from support.context import Context, check_checkout, read_context
 from support.fields import Fields
@@ -297,9 +298,8 @@ def start_job(settings: Settings, context: Context, afterwards: ExitStack) -> Jo
     install_cli.start_cli(cli, settings.version, afterwards)
     response_cache.discard_if_damaged(context)
     config = read_config(settings.config, cli.directory)
-    afterwards.enter_context(
-        byte_order_marks.set_aside([Path(settings.suite), *config.named_files])
-    )
+    files = [Path(settings.suite), *config.named_files]
+    afterwards.enter_context(byte_order_marks.set_aside(files))
     if not config.caches_responses:
         runner.set_outputs({"keep-responses": "false"})
     return Job(settings, context, config, cli, Api(settings.host, settings.token))
@@ -671,43 +671,50 @@ def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
 def update_comment(
     github: Api, context: Context, own: Section, siblings: list[Section] | None, may_create: bool
 ) -> None:
-    """Puts this job's section in the shared comment. `siblings` is None without statuses.
-
-    GitHub has no conditional write, so a job that may be racing another reads the comment again
-    until it has stayed right. A verdict that is lost all the same comes back from the statuses.
-    """
-    blind_in_matrix = siblings is None and context.in_matrix
-    known, calm_reads = statuses.own_board(context, own), 0
+    """Puts this job's section in the shared comment. `siblings` is None without statuses."""
     comment = find_comment(github, context)
     head = pull_head(github, context) if comment or may_create else ""
-    for _ in range(MAX_ROUNDS):
-        if not comment and not may_create:
-            return
-        if comment and (siblings or blind_in_matrix or len(known.sections) > 1):
-            comment = github.get(comment_path(context, comment))
-            siblings = current_siblings(github, context, own, siblings)
+    if not comment and may_create and head in ("", context.commit):
+        board = statuses.own_board(context, own)
+        comment = start_comment(github, context, board.corrected_by(siblings or ()).comment())
+        siblings, head = current_siblings(github, context, own, siblings), ""
+        if not comment and statuses.may_be_raced(context, board, own, siblings):
+            comment = find_comment(github, context)
+    if comment:
+        keep_section(github, context, own, siblings, comment, head)
+
+
+def keep_section(
+    github: Api,
+    context: Context,
+    own: Section,
+    siblings: list[Section] | None,
+    comment: Fields,
+    head: str,
+) -> None:
+    """GitHub has no conditional write, so a job that may be racing reads until all stays right.
+
+    A verdict that is lost all the same comes back from the statuses.
+    """
+    known, path = statuses.own_board(context, own), comment_path(context, comment)
+    calm_reads = writes = 0
+    for round_number in range(MAX_ROUNDS):
+        if round_number or siblings or context.in_matrix:
+            comment = github.get(path)
         found = parse_board(comment.raw("body"))
         if known.is_outdated(found, head):
             return
         known = known.joined_with(found, own)
-        board = known.corrected_by(siblings or ())
-        text, is_new = board.comment(), not comment
-        is_current = found.shows(parse_board(text))
-        if is_new and (older := start_comment(github, context, text)):
-            comment = older
-            continue
-        if not is_current:
-            if not is_new:
-                github.send("PATCH", comment_path(context, comment), {"body": text})
+        if siblings and known.text_to_replace(found, siblings):
             siblings = current_siblings(github, context, own, siblings)
-            board, head, calm_reads = known.corrected_by(siblings or ()), "", 0
-        if calm_reads == CALM_READS or not (blind_in_matrix or board.may_be_rewritten(own)):
+        if text := known.text_to_replace(found, siblings or ()):
+            github.send("PATCH", path, {"body": text})
+            siblings, head, calm_reads = current_siblings(github, context, own, siblings), "", 0
+            writes += 1
+        if calm_reads == CALM_READS or not statuses.may_be_raced(context, known, own, siblings):
             return
-        if is_new:
-            comment, may_create = find_comment(github, context), False
-        else:
-            calm_reads += 1
-            time.sleep(SETTLE_SECONDS * random.uniform(0.5, 1))
+        calm_reads += 1
+        time.sleep(SETTLE_SECONDS * max(writes, 1) * random.uniform(0.5, 1))
     raise RequestError("other jobs kept rewriting it")
 
 
@@ -721,7 +728,7 @@ def current_siblings(
     return last_seen
 
 
-def start_comment(github: Api, context: Context, text: str) -> Fields | None:
+def start_comment(github: Api, context: Context, text: str) -> Fields:
     """Posts the comment. Returns ours if there was reason to look for it again."""
     for attempt, backoff in enumerate((*transport.BACKOFF_SECONDS, None)):
         try:
@@ -737,7 +744,7 @@ def start_comment(github: Api, context: Context, text: str) -> Fields | None:
             if attempt or author.raw("type") == "User":
                 return find_comment(github, context, author.raw("login"))
             break
-    return None
+    return Fields(None)
 
 
 def comments_path(context: Context) -> str:
@@ -750,19 +757,12 @@ def comment_path(context: Context, comment: Fields) -> str:
 
 def find_comment(github: Api, context: Context, login: str | None = None) -> Fields:
     """Our oldest comment, or an empty one. Later copies, left by a race, are deleted."""
-    marked = [
-        comment
-        for comment in github.pages(f"{comments_path(context)}?per_page=100")
-        if comment.raw("body").startswith(MARKER) and comment.count("id")
-    ]
-    by_people = any(comment["user"].raw("type") == "User" for comment in marked)
-    login = login or (token_login(github) if by_people else None)
-    ours = [c for c in marked if c["user"].raw("type") == "Bot" or c["user"].raw("login") == login]
-    for copy in ours[1:]:
-        same_author = copy["user"].raw("login") == ours[0]["user"].raw("login")
-        if same_author or parse_board(copy.raw("body")).commit:
-            with suppress(RequestError):  # another job may have deleted it first
-                github.send("DELETE", comment_path(context, copy))
+    marked = comments.marked(github.pages(f"{comments_path(context)}?per_page=100"))
+    login = login or (token_login(github) if any(map(comments.is_by_a_person, marked)) else None)
+    ours = comments.by_a_bot_or(login, marked)
+    with suppress(RequestError):  # one is gone: their own jobs are deleting the rest
+        for copy in comments.spare_copies(ours, context.job_id):
+            github.send("DELETE", comment_path(context, copy))
     return ours[0] if ours else Fields(None)
 
 

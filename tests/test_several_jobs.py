@@ -12,10 +12,10 @@ import pytest
 import evalshift_action
 from harness.job import FAILING, PASSING
 from loopback import projects
-from loopback.github import GitHub
+from loopback.github import WORKFLOW_BOT, GitHub
 from loopback.server import Reply
 from support import statuses
-from support.board import parse_board
+from support.board import MARKER, parse_board
 from support.context import read_context
 from support.results import Findings, Gate, Suite, SuiteResult, Verdict
 
@@ -105,6 +105,26 @@ def test_a_lone_job_waits_for_nothing(job):
         "GET",
         "PATCH",
     ]
+
+
+@pytest.mark.parametrize(("others_are_deleting", "deletes"), [(False, 5), (True, 1)])
+def test_spare_comments_are_deleted_unless_others_are_at_it(job, others_are_deleting, deletes):
+    for _ in range(6):
+        job.github.add_comment(MARKER, WORKFLOW_BOT)
+    if others_are_deleting:
+        job.github.override("DELETE", Reply(status=404))
+    job.run()
+    assert len(job.github.seen("DELETE")) == deletes
+    assert "passed" in job.github.comments[0]["body"]
+
+
+def test_a_job_reads_the_statuses_again_only_around_a_write(pair):
+    pair.run(**matrix("bad"))
+    pair.github.requests.clear()
+    pair.run(**matrix("good"))
+    requests = [f"{r.method} {r.path.split('/')[6]}" for r in pair.github.requests]
+    after_writing = requests[requests.index("PATCH issues") + 1 :]
+    assert after_writing == ["GET commits", "GET issues", "GET issues"]
 
 
 def test_real_jobs_that_finish_together(job):

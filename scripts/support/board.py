@@ -91,7 +91,12 @@ class Board:
             if section.job != own.job
         )
 
-    def shows(self, other: "Board") -> bool:
+    def text_to_replace(self, found: "Board", from_statuses: Iterable[Section]) -> str:
+        """The comment to write, or nothing if the one that was found will do."""
+        text = self.corrected_by(from_statuses).comment()
+        return "" if found._shows(parse_board(text)) else text
+
+    def _shows(self, other: "Board") -> bool:
         """Whether this board has each of the other's sections, or a newer one."""
         return self.commit == other.commit and all(
             self._agrees_with(section) and self.sections[job].stamp >= section.stamp

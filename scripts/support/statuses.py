@@ -44,6 +44,14 @@ def commenting(jobs: Sequence[Section], context: Context) -> list[Section]:
     return [job for job in jobs if job.job.startswith(_trigger_prefix(context))]
 
 
+def may_be_raced(
+    context: Context, known: Board, own: Section, siblings: Sequence[Section] | None
+) -> bool:
+    """Whether another job may be writing the comment. Without statuses, any matrix job may."""
+    blind = siblings is None and context.in_matrix
+    return blind or known.corrected_by(siblings or ()).may_be_rewritten(own)
+
+
 def _status(name: str, gate: Gate, description: str, url: str) -> dict[str, str]:
     status = {"context": name, "state": gate.state, "description": phrases.status_text(description)}
     return status | {"target_url": url} if url else status
