@@ -1,4 +1,5 @@
 import json
+import resource
 
 import pytest
 
@@ -7,6 +8,7 @@ from loopback import hosted
 from loopback.hosted import error
 from loopback.projects import MODELS
 from loopback.server import Reply
+from support import byte_order_marks
 
 STOPPED = {"run_url": "", "diff_url": "", "run_id": "", "regression_count": "0"}
 
@@ -211,6 +213,19 @@ def test_files_with_a_byte_order_mark_give_the_same_run_and_stay_as_they_were(jo
     assert (len(job.hosted.bundles), job.bundle["manifest"]["dataset_hash"]) == (2, clean_hash)
     assert outcome.annotations("notice").count("is read without its byte order mark") == 3
     assert {file: file.read_bytes() for file in marked} == marked
+
+
+def test_a_marked_file_stays_whole_when_the_disk_is_full(tmp_path):
+    suite = tmp_path / "golden.jsonl"
+    suite.write_bytes(content := b"\xef\xbb\xbf" + b"{}\n" * 5000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with byte_order_marks.set_aside([suite]):
+            during = suite.read_bytes()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (during, suite.read_bytes(), list(tmp_path.iterdir())) == (content, content, [suite])
 
 
 def test_an_empty_config_is_named(job):
