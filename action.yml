@@ -204,6 +204,7 @@ runs:
       env:
         EVALSHIFT_ACTION_PYTHON: ${{ steps.python.outputs.python-path }}
         EVALSHIFT_ACTION_MATRIX: ${{ toJSON(matrix) }}
+        EVALSHIFT_ACTION_VARIANT: ${{ steps.prepare.outputs.variant }}
         INPUT_TOKEN: ${{ inputs.token }}
         INPUT_HOSTED: ${{ inputs.hosted }}
         INPUT_HOST: ${{ inputs.host }}
@@ -242,6 +243,7 @@ runs:
       env:
         EVALSHIFT_ACTION_PYTHON: ${{ steps.python.outputs.python-path }}
         EVALSHIFT_ACTION_MATRIX: ${{ toJSON(matrix) }}
+        EVALSHIFT_ACTION_VARIANT: ${{ steps.prepare.outputs.variant }}
         EVALSHIFT_ACTION_JOB_STATUS: ${{ job.status }}
         INPUT_TOKEN: ${{ inputs.token }}
         INPUT_HOSTED: ${{ inputs.hosted }}

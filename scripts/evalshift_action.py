@@ -34,6 +34,7 @@ from support import (
     slices,
     statuses,
     transport,
+    variants,
 )
 from support.board import FRAME_ROOM, Section, parse_board, room_for
 from support.config import Config, check_evaluators, read_config, select_suites
@@ -102,7 +103,8 @@ def main(step: str = "") -> int:
     for name in ("token", "github-token"):
         runner.mask(read_input(name))
     runner.raise_on_cancel()
-    context = read_context(begins_step=step in ("", "prepare"))
+    context = read_context()
+    runner.set_outputs({"variant": context.variant_record.name})
     settings = None
     with ExitStack() as afterwards:
         try:
@@ -299,6 +301,7 @@ def start_job(settings: Settings, context: Context, afterwards: ExitStack) -> Jo
     response_cache.discard_if_damaged(context)
     config = read_config(settings.config, cli.directory)
     files = [Path(settings.suite), *config.named_files]
+    variants.note_files(context.variant_record, [Path(settings.config), *files])
     afterwards.enter_context(byte_order_marks.set_aside(files))
     if not config.caches_responses:
         runner.set_outputs({"keep-responses": "false"})

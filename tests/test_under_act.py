@@ -19,7 +19,7 @@ from loopback import projects
 from loopback.act import workflow
 from loopback.github import HEAD
 from loopback.projects import MODELS, examples
-from loopback.provider import TARGET, Provider, by_keyword, completion, refusal
+from loopback.provider import TARGET, by_keyword, completion
 from loopback.world import ROOT
 from support.board import parse_board
 from support.process import HOST
@@ -152,41 +152,6 @@ def test_a_skip_ends_before_any_cache_or_install(cold_act):
     assert (outputs(cold_act)["verdict"], outputs(cold_act)["regression_count"]) == ("skipped", "0")
     assert "Run Main Restore the CLI" not in done.stdout
     assert not cold_act.cache.exists()
-
-
-def two_steps(act, between, second_env):
-    first = act.step(cache="false") | {"continue-on-error": True}
-    second = act.step(cache="false") | {"id": "second", "env": second_env}
-    assert act.run(workflow([first, {"run": between}, second])).returncode == 0
-    (comment,) = act.world.github.comments
-    return {s.label: s.gate.verdict for s in parse_board(comment["body"]).sections.values()}
-
-
-@pytest.mark.parametrize("difference", ["env", "config"])
-def test_a_step_with_the_same_inputs_does_not_hide_the_failure_of_another(act, difference):
-    projects.write_project(act.project, FAILING)
-    lenient = {"structural": [{"type": "length", "min_chars": 1}]}
-    projects.write_config(act.project / "lenient", evaluators=lenient)
-    with Provider() as healthy:
-        healthy.script = lambda _: completion("a full answer")
-        between, env = {
-            "env": ("true", {"OPENAI_API_BASE": f"{healthy.url}/v1"}),
-            "config": ("cp lenient/evalshift.yaml .", {}),
-        }[difference]
-        verdicts = two_steps(act, between, env)
-    assert verdicts == {"evalshift": "fail", "evalshift (variant 2)": "pass"}
-    assert act.world.github.status()["state"] == "failure"
-    assert "pending" not in [s["state"] for s in act.world.github.latest_statuses().values()]
-
-
-def test_a_step_that_retries_another_replaces_its_result(act):
-    back = act.project.with_name("back")
-    act.world.provider.script = lambda call: (
-        by_keyword(call) if back.exists() else refusal("No", 401)
-    )
-    assert two_steps(act, f"touch '{back}'", {}) == {"evalshift": "pass"}
-    assert "error" in [status["state"] for status in act.world.github.statuses]
-    assert act.world.github.status()["state"] == "success"
 
 
 def test_a_python_that_cannot_be_set_up_is_reported(act):

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import os
-import re
 import subprocess
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from support import variants
 from support.fields import Fields
 from support.inputs import input_or_default, is_true, read_input
 from support.redaction import redact
@@ -26,8 +25,6 @@ _HOW_IT_IS_JUDGED = (
     "paths",
     "evalshift-version",
 )
-# The runner's own variables. GITHUB_API_KEY and GITHUB_API_BASE are a model provider's.
-_PER_STEP = re.compile(r"(GITHUB|RUNNER|ACTIONS)_(?!API_)")
 
 
 @dataclass(frozen=True)
@@ -50,9 +47,12 @@ class Context:
     job_url: str
     in_matrix: bool
     job_label: str
-    # Both stay the same over re-runs and pushes. Steps that differ only in mode share a workload.
+    # All stay the same over re-runs and pushes. Steps that differ only in mode share a workload,
+    # and variants share a mode.
     workload_id: str
+    mode_id: str
     job_id: str
+    variant_record: Path
     scratch: Path
 
     @property
@@ -61,7 +61,7 @@ class Context:
         return "pull_request" if self.pull_number else self.event_name
 
 
-def read_context(begins_step: bool = False) -> Context:
+def read_context() -> Context:
     env = Fields(dict(os.environ))
     event_name = env.raw("GITHUB_EVENT_NAME")
     event = _read_event(env.raw("GITHUB_EVENT_PATH"))
@@ -78,8 +78,13 @@ def read_context(begins_step: bool = False) -> Context:
         pull["head"].raw("sha") or event["merge_group"].raw("head_sha") or env.raw("GITHUB_SHA")
     )
     identity = [workload, pull_number, *map(read_input, _HOW_IT_IS_JUDGED)]
-    attempt = [identity, commit, run_id, env.raw("GITHUB_RUN_ATTEMPT")]
-    variant = _variant(scratch / f"steps-{digest(attempt)}", begins_step)
+    records = scratch / "steps" / digest([identity, commit, run_id, env.raw("GITHUB_RUN_ATTEMPT")])
+    # A step's first process claims the number, and hands it to the later ones.
+    number = int(
+        env.raw("EVALSHIFT_ACTION_VARIANT")
+        or variants.claim(records, Path(input_or_default("config")))
+    )
+    variant = [f"variant {number}"] if number > 1 else []
     return Context(
         event_name=event_name,
         repository=repository,
@@ -98,34 +103,15 @@ def read_context(begins_step: bool = False) -> Context:
         in_matrix=bool(matrix),
         job_label=_job_label(env.raw("GITHUB_JOB"), matrix, variant),
         workload_id=digest(workload),
+        mode_id=digest(identity),
         job_id=digest([*identity, *variant])[:8],
+        variant_record=records / str(number),
         scratch=scratch,
     )
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _variant(record: Path, begins_step: bool) -> list[str]:
-    """Tells a step from earlier ones that differ only in `env:`, other inputs or config text.
-
-    Only an exact retry may replace a result. Steps are numbered, because what they differ in can
-    change on a re-run, and is a secret as often as not.
-    """
-    steps: list[str] = []
-    with suppress(OSError):
-        steps += record.read_text(encoding="utf-8").split()
-    if begins_step:
-        given = {name: value for name, value in os.environ.items() if not _PER_STEP.match(name)}
-        with suppress(OSError):
-            given[""] = Path(input_or_default("config")).read_bytes().hex()
-        steps.append(digest(given))
-        with suppress(OSError):
-            record.parent.mkdir(parents=True, exist_ok=True)
-            record.write_text(" ".join(steps), encoding="utf-8")
-    earlier = list(dict.fromkeys(steps)).index(steps[-1]) if steps else 0
-    return [f"variant {earlier + 1}"] if earlier else []
 
 
 def _read_event(path: str) -> Fields:

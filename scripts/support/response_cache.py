@@ -58,11 +58,11 @@ def clear_unless_measured_here(settings: Settings, context: Context) -> None:
     attempt = context.run_number, os.environ.get("GITHUB_RUN_ATTEMPT"), context.commit
     measurement = digest([attempt, context.event_name, context.workload_id, _setup(settings)])
     note = context.scratch / "measured"
-    earlier, _, earlier_step = (note.read_text() if note.exists() else "").partition(" ")
-    if not settings.cache or earlier != measurement or earlier_step == context.job_id:
+    earlier, _, earlier_mode = (note.read_text() if note.exists() else "").partition(" ")
+    if not settings.cache or earlier != measurement or earlier_mode == context.mode_id:
         shutil.rmtree(_home(context), ignore_errors=True)
     response_file(context).parent.mkdir(parents=True, exist_ok=True)
-    note.write_text(f"{measurement} {context.job_id}")
+    note.write_text(f"{measurement} {context.mode_id}")
 
 
 def private_home(context: Context) -> dict[str, str]:
