@@ -203,9 +203,7 @@ def scale(work: Path, rounds: int) -> str:
 
 
 def interfaces(work: Path, rounds: int) -> str:
-    def demo(first: bool) -> subprocess.CompletedProcess[str]:
-        if first:
-            shutil.rmtree(ROOT / ".cache" / "demo", ignore_errors=True)
+    def demo() -> subprocess.CompletedProcess[str]:
         command = [sys.executable, str(ROOT / "examples" / "demo.py")]
         env = machine_environment()
         return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
@@ -217,14 +215,17 @@ def interfaces(work: Path, rounds: int) -> str:
         local, skip = {"hosted": "false"}, {"paths": "prompts/**"}
         timed(lambda: run_helper(world, work, plain, local))
         trials: dict[str, Callable[[], subprocess.CompletedProcess[str]]] = {
-            "Demo, first run": lambda: demo(True),
-            "Demo, again": lambda: demo(False),
+            "Demo, first run": demo,
+            "Demo, again": demo,
             "Hosted, CLI installed": lambda: run_helper(world, work, plain, {}),
             "`hosted: false`": lambda: run_helper(world, work, plain, local),
             "`hosted: false`, two slices checked": lambda: run_helper(world, work, sliced, local),
             "`paths` skip, 2,999 changed files": lambda: run_helper(world, work, plain, skip),
         }
-        times = [[timed(trial) for trial in trials.values()] for _ in range(rounds)]
+        times = []
+        for _ in range(rounds):
+            shutil.rmtree(ROOT / ".cache" / "demo", ignore_errors=True)
+            times.append([timed(trial) for trial in trials.values()])
     medians = (f"{statistics.median(column):.2f} s" for column in zip(*times, strict=True))
     return table(("Use", "Wall time"), zip(trials, medians, strict=True))
 
