@@ -42,10 +42,14 @@ def _uv_folder(directory: Path) -> Path:
     return directory.with_name(f"{directory.name}.uv")
 
 
+def _remove_uv(directory: Path) -> None:
+    shutil.rmtree(_uv_folder(directory), ignore_errors=True)
+
+
 def install(directory: Path, version: str) -> None:
     runner.log(f"Installing evalshift {version}")
-    for folder in (directory, _uv_folder(directory)):
-        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(directory, ignore_errors=True)
+    _remove_uv(directory)
     uv = fetch_uv(_uv_folder(directory))
     target = f"--target={directory.resolve()}"
     if version == pinned_cli_version():
@@ -128,9 +132,11 @@ def finishing(directory: Path, version: str) -> Iterator[None]:
     def finish() -> None:
         for compiler in compilers:
             compiler.wait()
-        for folder in (_uv_folder(directory), *_unused_folders(directory)):
+        for folder in list(_unused_folders(directory)):
             shutil.rmtree(folder, ignore_errors=True)
         known.update(seal.checksums(directory))
+        # No job waits for this: the runner empties its temporary folder of what is left.
+        threading.Thread(target=_remove_uv, args=(directory,), daemon=True).start()
 
     finisher = threading.Thread(target=finish, daemon=True)
     finisher.start()
@@ -168,6 +174,7 @@ def main(directory: str, version: str = "") -> int:
         return 1
     with finishing(Path(directory), version):
         runner.log("Compiling")
+    _remove_uv(Path(directory))
     return 0
 
 
