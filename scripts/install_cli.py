@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from support import runner, seal
-from support.context import digest
+from support.digest import digest
 from support.process import Cli
 from support.results import ActionError
 from support.uv import CLI_LOCK, CLI_REQUIREMENT, LOCKS, Uv, fetch_uv, pinned_cli_version

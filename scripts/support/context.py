@@ -1,6 +1,5 @@
 """Where the job runs: the event, the commit, the branches and which job this is."""
 
-import hashlib
 import json
 import os
 import subprocess
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support import variants
+from support.digest import digest
 from support.fields import Fields
 from support.inputs import input_or_default, is_true, read_input
 from support.redaction import redact
@@ -108,10 +108,6 @@ def read_context() -> Context:
         variant_record=records / str(number),
         scratch=scratch,
     )
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _read_event(path: str) -> Fields:

@@ -9,7 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from support import runner
-from support.context import Context, digest
+from support.context import Context
+from support.digest import digest
 from support.inputs import Settings
 from support.results import Findings
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from support.digest import digest
 from support.fields import Fields
 
 # What the runner or launch.sh sets anew, and keys, which do not change what is measured.
@@ -23,7 +24,7 @@ _BESIDE_THE_POINT = re.compile(
 def claim(records: Path, config: Path) -> int:
     """The number of the step that this one retries, or else the next."""
     given = sorted(item for item in os.environ.items() if not _BESIDE_THE_POINT.fullmatch(item[0]))
-    environment = hashlib.sha256(json.dumps(given).encode()).hexdigest()
+    environment = digest(given)
     number = 1
     while earlier := _read(records / str(number)):
         files = earlier["files"].values
