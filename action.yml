@@ -74,6 +74,10 @@ inputs:
     description: >-
       Whether the push may create a missing hosted project.
     default: "true"
+  name:
+    description: >-
+      A name for this job's status and row, for jobs that nothing else tells apart.
+    default: ""
   comment:
     description: >-
       Whether this job writes its report in the pull request's comment.
@@ -172,6 +176,7 @@ runs:
         INPUT_BRANCH: ${{ inputs.branch }}
         INPUT_BASE_BRANCH: ${{ inputs.base-branch }}
         INPUT_CREATE_PROJECT: ${{ inputs.create-project }}
+        INPUT_NAME: ${{ inputs.name }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_SHOW_EXAMPLES: ${{ inputs.show-examples }}
         INPUT_CACHE: ${{ inputs.cache }}
@@ -204,7 +209,6 @@ runs:
       env:
         EVALSHIFT_ACTION_PYTHON: ${{ steps.python.outputs.python-path }}
         EVALSHIFT_ACTION_MATRIX: ${{ toJSON(matrix) }}
-        EVALSHIFT_ACTION_VARIANT: ${{ steps.prepare.outputs.variant }}
         INPUT_TOKEN: ${{ inputs.token }}
         INPUT_HOSTED: ${{ inputs.hosted }}
         INPUT_HOST: ${{ inputs.host }}
@@ -221,6 +225,7 @@ runs:
         INPUT_BRANCH: ${{ inputs.branch }}
         INPUT_BASE_BRANCH: ${{ inputs.base-branch }}
         INPUT_CREATE_PROJECT: ${{ inputs.create-project }}
+        INPUT_NAME: ${{ inputs.name }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_SHOW_EXAMPLES: ${{ inputs.show-examples }}
         INPUT_CACHE: ${{ inputs.cache }}
@@ -243,7 +248,6 @@ runs:
       env:
         EVALSHIFT_ACTION_PYTHON: ${{ steps.python.outputs.python-path }}
         EVALSHIFT_ACTION_MATRIX: ${{ toJSON(matrix) }}
-        EVALSHIFT_ACTION_VARIANT: ${{ steps.prepare.outputs.variant }}
         EVALSHIFT_ACTION_JOB_STATUS: ${{ job.status }}
         INPUT_TOKEN: ${{ inputs.token }}
         INPUT_HOSTED: ${{ inputs.hosted }}
@@ -261,6 +265,7 @@ runs:
         INPUT_BRANCH: ${{ inputs.branch }}
         INPUT_BASE_BRANCH: ${{ inputs.base-branch }}
         INPUT_CREATE_PROJECT: ${{ inputs.create-project }}
+        INPUT_NAME: ${{ inputs.name }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_SHOW_EXAMPLES: ${{ inputs.show-examples }}
         INPUT_CACHE: ${{ inputs.cache }}

@@ -13,11 +13,11 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "scripts"))
 
-from loopback.provider import TARGET, Call, completion
-from loopback.server import Reply
-from loopback.world import HELPER, open_world, read_outputs
+from dev.stand_ins.provider import TARGET, Call, completion
+from dev.stand_ins.server import Reply
+from dev.stand_ins.world import HELPER, open_world, read_outputs
 
 PROJECT = ROOT / "examples" / "support-agent"
 WORK = ROOT / ".cache" / "demo"

@@ -1,13 +1,14 @@
 """Moves the CLI pin: its lock, each place that states it, the docs and the action's patch version.
 
 It runs none of the CLI's code, so it is safe beside a token that can write. What needs that
-code comes afterwards: `cli_contract.sh`, and `update_locks.py imports`.
+code comes afterwards: `cli_contract.sh`, and `scripts/dev update_locks imports`.
 """
 
 import argparse
 import base64
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -16,15 +17,14 @@ import tomllib
 import zlib
 from pathlib import Path
 
-import build_docs
-import update_locks
-from install_cli import IMPORTED_FILES
-from support import runner
-from support.fields import Fields
-from support.manifest import ROOT, read_manifest
-from support.redaction import redact
-from support.results import ActionError
-from support.uv import CLI_LOCK
+from dev import ROOT, build_docs, update_locks
+from evalshift_ci import runner
+from evalshift_ci.cli.install import IMPORTED_FILES
+from evalshift_ci.cli.uv import CLI_LOCK
+from evalshift_ci.errors import ActionError
+from evalshift_ci.fields import Fields
+from evalshift_ci.job.manifest import read_manifest
+from evalshift_ci.redaction import redact
 
 PYPROJECT = ROOT / "pyproject.toml"
 # The ways to state the pin. The changelog and the tests name other releases on purpose.
@@ -127,7 +127,7 @@ def unpack_imports(packed: str) -> bytes:
     if not (inflater.eof and _MODULE_FILES.fullmatch(listing)):
         raise ActionError(
             "the list of imports is not a packed list of relative .py paths",
-            "Run update_locks.py imports on the new pin, and see what it wrote.",
+            "Run scripts/dev update_locks imports on the new pin, and see what it wrote.",
         )
     return listing
 
@@ -185,6 +185,7 @@ def main() -> int:
     jobs.add_argument("--pack-imports", action="store_true", help="only output cli-imports.txt")
     jobs.add_argument("--imports", metavar="PACKED", help="write that output to cli-imports.txt")
     arguments = parser.parse_args()
+    runner.connect(os.environ)
     try:
         if arguments.default_python:
             runner.set_outputs({"python": default_of("python-version")})

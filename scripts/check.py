@@ -8,11 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support.manifest import ROOT
-from support.results import ActionError
-from support.uv import LOCKS, fetch_uv
+from dev import ROOT
+from evalshift_ci.cli.uv import fetch_uv
+from evalshift_ci.errors import ActionError
 
-TOOLS_LOCK = LOCKS / "tools.txt"
+TOOLS_LOCK = ROOT / "scripts" / "dev" / "locks" / "tools.txt"
 
 
 def tools_folder() -> Path:
@@ -24,7 +24,7 @@ def tools_folder() -> Path:
         print("Installing the locked tools", flush=True)
         shutil.rmtree(environment, ignore_errors=True)
         with tempfile.TemporaryDirectory() as work:
-            uv = fetch_uv(Path(work))
+            uv = fetch_uv(Path(work), os.environ)
             uv.run("venv", environment)
             uv.pip("install", "--python", environment, "--require-hashes", "-r", TOOLS_LOCK)
         (environment / "complete").touch()

@@ -6,6 +6,7 @@ action.yml runs `prepare`, restores the caches, then runs `run`; `abandon` repor
 ended before either could. With no argument it is `prepare` and `run` together.
 """
 
+import os
 import random
 import re
 import secrets
@@ -13,63 +14,59 @@ import shlex
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-import install_cli
-from support import (
-    advice,
-    annotations,
-    byte_order_marks,
-    comments,
-    payloads,
-    phrases,
-    report,
-    response_cache,
-    run_files,
-    runner,
-    slices,
-    statuses,
-    transport,
-    variants,
+from evalshift_ci import runner
+from evalshift_ci.cli import byte_order_marks, failures, install, responses, run_files
+from evalshift_ci.cli.process import Cli, Finished, job_environment
+from evalshift_ci.cli.progress import Progress
+from evalshift_ci.cli.toolsets import gather_toolsets, toolsets_prefix
+from evalshift_ci.compare import slices
+from evalshift_ci.errors import (
+    ABANDONED,
+    CANCELLED,
+    ActionError,
+    Cancelled,
+    PlanDenied,
+    Shortfall,
+    Stop,
+    as_problem,
 )
-from support.board import FRAME_ROOM, Section, parse_board, room_for
-from support.config import Config, check_evaluators, read_config, select_suites
-from support.context import Context, check_checkout, read_context
-from support.fields import Fields
-from support.inputs import (
+from evalshift_ci.job.config import Config, check_evaluators, read_config, select_suites
+from evalshift_ci.job.event import Context, check_checkout, read_context
+from evalshift_ci.job.inputs import (
     DIFF_MODES,
+    Inputs,
     Settings,
     check_ready_to_run,
-    read_input,
+    read_inputs,
     read_settings,
     warn_about_inputs,
 )
-from support.process import Cli, Finished, job_environment
-from support.progress import Progress
-from support.redaction import redact, scrub_directory
-from support.results import (
+from evalshift_ci.redaction import redact, scrub_directory
+from evalshift_ci.remote import github as replies
+from evalshift_ci.remote import hosted, transport
+from evalshift_ci.remote.github import Comment, Status
+from evalshift_ci.remote.transport import Api, RequestError
+from evalshift_ci.render import annotations, figures, job_report, statuses
+from evalshift_ci.render import comment as comments
+from evalshift_ci.results import (
     NO_POLICY,
-    ActionError,
-    Cancelled,
     Decision,
     Findings,
     Gate,
-    PlanDenied,
+    JobResult,
     Run,
-    Shortfall,
     SliceCheck,
-    Stop,
     Suite,
     SuiteResult,
     Verdict,
     leading_result,
 )
-from support.toolsets import gather_toolsets, toolsets_prefix
-from support.transport import Api, RequestError
 
 PREFLIGHT_PARALLELISM = 1
 PUSH_SECONDS = 300.0
@@ -82,12 +79,13 @@ LISTED_FILES_LIMIT = 3000
 OPENING_SECONDS = 15.0
 PUBLISH_SECONDS = 120.0
 CANCELLED_PUBLISH_SECONDS = 3.0
-SETTLE_SECONDS = 0.7
-CALM_READS = 2
+# For each job that may be writing the comment, up to twenty.
+STAGGER_SECONDS = 0.25
 MAX_ROUNDS = 20
 
 RUNNING = Gate(Verdict.RUNNING, False, "the suite is running")
-SKIPPED = Gate(Verdict.SKIPPED, False, "skipped: no changed file matches 'paths'")
+REFUSED = "GitHub refused the full report. It is in the job summary."
+SKIPPED = Gate(Verdict.SKIPPED, False, "no changed file matches 'paths'")
 
 
 @dataclass(frozen=True)
@@ -99,19 +97,20 @@ class Job:
     hosted: Api
 
 
-def main(step: str = "") -> int:
+def main(step: str, variables: Mapping[str, str]) -> int:
+    runner.connect(variables)
+    inputs = read_inputs(variables)
     for name in ("token", "github-token"):
-        runner.mask(read_input(name))
+        runner.mask(inputs[name])
     runner.raise_on_cancel()
-    context = read_context()
-    runner.set_outputs({"variant": context.variant_record.name})
+    context = read_context(variables, inputs)
     settings = None
     with ExitStack() as afterwards:
         try:
             if step == "abandon":
-                raise advice.why_abandoned()
-            settings = read_settings()
-            if step != "run" and not prepare(settings, context):
+                raise CANCELLED if context.was_cancelled else ABANDONED
+            settings = read_settings(inputs)
+            if step != "run" and not prepare(inputs, settings, context):
                 results = [SuiteResult(Findings(Suite()), SKIPPED)]
             elif step == "prepare":
                 return 0
@@ -119,10 +118,10 @@ def main(step: str = "") -> int:
                 findings = run_suites(start_job(settings, context, afterwards))
                 results = [SuiteResult(found, gate(found, settings)) for found in findings]
         except (Exception, Cancelled) as error:
-            problem = advice.as_problem(error)
+            problem = as_problem(error)
             results = [SuiteResult(Findings(Suite(), problem=problem), could_not_evaluate(problem))]
         publish(results, context, show_text=bool(settings and settings.show_examples))
-    return int(phrases.job_gate(results).blocks)
+    return int(job_gate(results).blocks)
 
 
 def run_suites(job: Job) -> list[Findings]:
@@ -136,7 +135,7 @@ def run_suites(job: Job) -> list[Findings]:
             done.append(evaluate(job, suite))
     runner.ignore_cancel()  # the results are paid for, and moments from being reported
     job.cli.stop()
-    response_cache.leave_for_saving(job.context, done)
+    responses.leave_for_saving(job.context, done)
     return done
 
 
@@ -151,7 +150,7 @@ def evaluate(job: Job, suite: Suite) -> Findings:
         try:
             findings = stage(job, findings)
         except (Exception, Cancelled) as error:
-            findings = replace(findings, problem=advice.as_problem(error))
+            findings = replace(findings, problem=as_problem(error))
         if findings.problem:
             break
     return slices.with_own_figures(findings)
@@ -160,27 +159,27 @@ def evaluate(job: Job, suite: Suite) -> Findings:
 # 1. Preflight
 
 
-def prepare(settings: Settings, context: Context) -> bool:
+def prepare(inputs: Inputs, settings: Settings, context: Context) -> bool:
     """All that comes before the install. False when `paths` skips this pull request."""
-    warn_about_inputs(settings)
+    warn_about_inputs(inputs, settings)
     if changes_nothing_relevant(settings, context):
         return False
     check_ready_to_run(settings, context.secrets_withheld_from)
     check_checkout(context, settings.config)
     if github := github_api(context, OPENING_SECONDS):
         with suppress(RequestError):  # the final status will say what is wrong
-            set_statuses(github, context, statuses.own_section(context, RUNNING))
-    response_cache.clear_unless_measured_here(settings, context)
-    environment = f"evalshift-cli-{install_cli.identity(settings.version)}-"
-    responses = response_cache.key_prefix(settings, context)
+            set_statuses(github, context, statuses.own_result(context, RUNNING))
+    responses.clear_unless_measured_here(settings, context)
+    environment = f"evalshift-cli-{install.identity(settings.version)}-"
+    prefix = responses.key_prefix(settings, context)
     runner.set_outputs(
         {
             "cli-path": str(cli_directory(settings, context)),
             "cli-prefix": environment,
-            "cli-key": f"{environment}{context.run_number}",
-            "responses-path": str(response_cache.response_file(context)),
-            "responses-prefix": "" if context.is_rerun else responses,
-            "responses-key": responses and responses + secrets.token_hex(8),
+            "cli-key": f"{environment}{context.attempt.run}",
+            "responses-path": str(responses.response_file(context)),
+            "responses-prefix": "" if context.attempt.number > 1 else prefix,
+            "responses-key": prefix and prefix + secrets.token_hex(8),
         }
     )
     return True
@@ -240,15 +239,15 @@ def heed_preflight(error: RequestError, settings: Settings, project: str) -> Non
     """Stops on billing and on answers that the push would repeat; goes on past an outage."""
     host = settings.host
     if error.status == 402:
-        raise payloads.plan_denial(error)
+        raise hosted.plan_denial(error)
     if error.status == 401:
         cause = f"hosted EvalShift at {host} rejected the token (HTTP 401): {error.said}"
-        raise Stop(cause, advice.KEY_ADVICE)
-    if advice.is_suspension(error):
-        raise Stop(advice.hosted_failure(error), advice.SUSPENDED_ADVICE)
+        raise Stop(cause, hosted.KEY_ADVICE)
+    if hosted.is_suspension(error):
+        raise Stop(hosted.failure(error), hosted.SUSPENDED_ADVICE)
     if error.status == 403:
         cause = f"hosted EvalShift refused the plan preflight (HTTP 403): {error.said}"
-        raise Stop(cause, advice.missing_permission("run:create"))
+        raise Stop(cause, hosted.missing_permission("run:create"))
     if error.status == 404 and not settings.create_project:
         raise Stop(
             f"hosted EvalShift has no project '{project}' this token can reach (HTTP 404), and "
@@ -267,7 +266,7 @@ def heed_preflight(error: RequestError, settings: Settings, project: str) -> Non
             "(HTTP 405); the push still checks the plan"
         )
     else:
-        runner.warn(f"plan preflight skipped: {advice.hosted_failure(error)}")
+        runner.warn(f"plan preflight skipped: {hosted.failure(error)}")
 
 
 # 2. The CLI
@@ -278,7 +277,8 @@ def cli_directory(settings: Settings, context: Context) -> Path:
 
 
 def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
-    environment = job_environment(context.github_token) | response_cache.private_home(context)
+    environment = job_environment(context.variables, context.github_token)
+    environment |= responses.private_home(context)
     # Wide enough that the CLI prints the run's URL on one line.
     environment["COLUMNS"] = "512"
     # NumPy's idle worker threads spin while the CLI starts, and its arrays are tiny.
@@ -289,7 +289,8 @@ def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
         environment["GITHUB_HEAD_REF"] = context.branch
     if context.event_name == "pull_request_target":
         environment["GITHUB_SHA"] = context.commit
-    if toolsets := gather_toolsets(settings.config, context.scratch / "toolsets"):
+    usual = Path(environment.get("EVALSHIFT_DIR") or ".evalshift")
+    if toolsets := gather_toolsets(settings.config, usual, context.scratch / "toolsets"):
         environment["EVALSHIFT_DIR"] = str(toolsets)
     return environment
 
@@ -297,11 +298,10 @@ def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
 def start_job(settings: Settings, context: Context, afterwards: ExitStack) -> Job:
     cli = Cli(cli_directory(settings, context), cli_environment(settings, context))
     afterwards.callback(cli.stop)
-    install_cli.start_cli(cli, settings.version, afterwards)
-    response_cache.discard_if_damaged(context)
+    install.start_cli(cli, settings.version, context.variables, afterwards)
+    responses.discard_if_damaged(context)
     config = read_config(settings.config, cli.directory)
     files = [Path(settings.suite), *config.named_files]
-    variants.note_files(context.variant_record, [Path(settings.config), *files])
     afterwards.enter_context(byte_order_marks.set_aside(files))
     if not config.caches_responses:
         runner.set_outputs({"keep-responses": "false"})
@@ -330,11 +330,11 @@ def run_suite(job: Job, findings: Findings) -> Findings:
         finished = job.cli.run(arguments, watch=watch)
         watch()
         if finished.code:
-            raise advice.cli_failure(finished, command)
+            raise failures.cli_failure(finished, command)
         if not progress.settle_on(last_match(r"run +(r_\S+)", finished)):
             raise ActionError(f"no local EvalShift runs found in {run_files.RUNS.resolve()}")
     except (ActionError, Cancelled) as error:
-        findings = replace(findings, problem=advice.as_problem(error))
+        findings = replace(findings, problem=as_problem(error))
     progress.update()
     if progress.ledger is None:
         return findings
@@ -355,13 +355,13 @@ def stop_if_wasteful(job: Job, ledger: run_files.CallLedger) -> None:
     cap, spent = job.config.max_cost_usd, ledger.spend.live_usd
     if cap is not None and spent > cap:
         cause = (
-            f"stopped at {phrases.dollars(spent)} of live spend, over defaults.max_cost_usd of "
-            f"{phrases.dollars(cap)}, after {ledger.done_calls} of {ledger.expected_calls} calls"
+            f"stopped at {figures.dollars(spent)} of live spend, over defaults.max_cost_usd of "
+            f"{figures.dollars(cap)}, after {ledger.done_calls} of {ledger.expected_calls} calls"
         )
         raise Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
     limit = job.settings.max_error_rate
     if ledger.most_failures > max(EARLY_STOP_ERRORS, limit * ledger.expected_calls / 2):
-        raise advice.too_many_errors(
+        raise failures.too_many_errors(
             ledger.run_so_far().calls, limit, ", so the run was stopped early"
         )
 
@@ -370,7 +370,7 @@ def with_scored_run(findings: Findings, run: Run, settings: Settings) -> Finding
     limit = settings.max_error_rate
     for tallies in (run.calls, run.pairs):
         if over := [tally for tally in tallies if tally.failed_share > limit]:
-            return replace(findings, run=run, problem=advice.too_many_errors(over, limit))
+            return replace(findings, run=run, problem=failures.too_many_errors(over, limit))
     uses_policy = settings.fail_on == "policy" or not settings.hosted
     return replace(findings, run=run, decision=(run.decision or NO_POLICY) if uses_policy else None)
 
@@ -403,7 +403,7 @@ def analyze(job: Job, directory: Path) -> Decision:
     arguments = ["analyze", directory.name, "--config", job.settings.config]
     finished = job.cli.run([*arguments, "--runs-base", str(directory.parent)], relay=False)
     if finished.code:
-        raise advice.cli_failure(finished, "evalshift analyze, on one slice")
+        raise failures.cli_failure(finished, "evalshift analyze, on one slice")
     return run_files.read_decision(directory)
 
 
@@ -418,13 +418,13 @@ def push(job: Job, findings: Findings) -> Findings:
         finished = job.cli.run(arguments, seconds=seconds)
         if not finished.code:
             return pushed(findings, last_match(r"(https?://\S+)", finished))
-        if refusal := advice.push_refusal(finished):
+        if refusal := failures.push_refusal(finished):
             raise refusal
         # The CLI does not pass on Retry-After, so a rate limit gets the usual minute.
-        limited = advice.is_rate_limit(finished)
+        limited = failures.is_rate_limit(finished)
         backoff = next(backoffs, transport.RATE_LIMIT_SECONDS if limited else PUSH_SECONDS)
         if time.monotonic() + backoff >= deadline:
-            raise advice.push_failure(finished, shlex.join(["evalshift", *arguments]))
+            raise failures.push_failure(finished, shlex.join(["evalshift", *arguments]))
         runner.warn(f"the push failed; sending the same run again in {backoff:g} s")
         time.sleep(backoff)
 
@@ -450,13 +450,13 @@ def fetch_diff(job: Job, findings: Findings) -> Findings:
     branch = quote(job.context.base_branch, safe="")
     try:
         baseline = job.hosted.get(f"/runs/{findings.run_id}/baseline-compatible?branch={branch}")
-        if not (link := payloads.diff_link(baseline)):
+        if not (link := hosted.diff_link(baseline)):
             return findings
         elsewhere = transport.origin(link) not in (None, transport.origin(job.settings.host))
         answer = (Api(link) if elsewhere else job.hosted).get(link)
-        diff = payloads.diff(answer, payloads.web_url(baseline, "web_diff_url"))
+        diff = hosted.diff(answer, hosted.web_url(baseline, "web_diff_url"))
     except RequestError as error:
-        reason = advice.hosted_failure(error)
+        reason = hosted.failure(error)
         runner.warn(f"the baseline diff is unavailable: {reason}")
         return replace(findings, diff_error=reason)
     return replace(findings, diff=diff)
@@ -466,12 +466,12 @@ def fetch_policy_check(job: Job, findings: Findings) -> Findings:
     if job.settings.fail_on != "policy":
         return findings
     try:
-        decision = payloads.hosted_decision(job.hosted.get(f"/runs/{findings.run_id}/policy-check"))
+        decision = hosted.hosted_decision(job.hosted.get(f"/runs/{findings.run_id}/policy-check"))
         # An old CLI does not upload its policy, which must not turn its `fail` into "no gate".
         if decision.ungated and own_verdict(findings) == "fail":
             raise RequestError("hosted EvalShift holds no policy for this run")
     except RequestError as error:
-        reason = advice.hosted_failure(error)
+        reason = hosted.failure(error)
         runner.warn(f"hosted policy check failed: {reason}; falling back to fail-on: regression")
         return replace(findings, policy_error=reason)
     return replace(findings, decision=decision)
@@ -530,24 +530,24 @@ def diff_gate(findings: Findings, mode: str) -> Gate:
 
 def policy_gate(findings: Findings, decision: Decision, settings: Settings) -> Gate:
     check = findings.slices or SliceCheck()
-    why = phrases.why(decision)
+    why = figures.why(decision)
     because = f": {why}" if why else ""
     if decision.status == "fail":
         return Gate(Verdict.FAIL, True, f"the gate failed{because}")
     if breach := next((row for row in check.budgets if row.confirmed_breach), None):
-        return Gate(Verdict.FAIL, True, f"the gate failed: {phrases.breach(breach)}")
+        return Gate(Verdict.FAIL, True, f"the gate failed: {figures.breach(breach)}")
     if decision.ungated and settings.require_policy and settings.fail_on == "policy":
-        return Gate(Verdict.FAIL, True, phrases.POLICY_REQUIRED)
+        return Gate(Verdict.FAIL, True, figures.POLICY_REQUIRED)
     if decision.ungated and settings.require_verdict:
-        return undecided(f"there is no migration policy; {phrases.ADD_POLICY}", settings)
+        return undecided(f"there is no migration policy; {figures.ADD_POLICY}", settings)
     if decision.ungated:
-        return Gate(Verdict.INCONCLUSIVE, False, phrases.GATE_OFF)
+        return Gate(Verdict.INCONCLUSIVE, False, figures.GATE_OFF)
     if decision.status == "inconclusive":
         return undecided(why, settings)
     if decision.status not in ("pass", "conditional_pass"):
         return undecided(f"unrecognized policy status '{decision.status}'{because}", settings)
     if doubt := next((row for row in check.budgets if row.breached), None):
-        return undecided(f"{phrases.breach(doubt)}, on too few examples to confirm", settings)
+        return undecided(f"{figures.breach(doubt)}, on too few examples to confirm", settings)
     if check.unmeasured:
         return undecided(f"too little of the {check.unmeasured[0]} slice was measured", settings)
     if decision.status == "conditional_pass":
@@ -579,46 +579,86 @@ def report_only_gate(findings: Findings) -> Gate:
     return Gate(Verdict.INCONCLUSIVE if findings.diff_error else by_diff.verdict, False, counted)
 
 
+def combine(labelled: Sequence[tuple[str, Gate]], noun: str) -> Gate:
+    """One gate for several suites or jobs: the worst, saying whose it is."""
+    label, worst = max(labelled, key=lambda entry: entry[1].severity)
+    if len(labelled) == 1:
+        return worst
+    alike = sum(gate.severity == worst.severity for _, gate in labelled)
+    count = f"{alike} of {len(labelled)} {noun}s"
+    passed = worst.verdict is Verdict.PASS
+    return replace(
+        worst, reason=f"{count} passed" if passed else f"{label} ({count}): {worst.reason}"
+    )
+
+
+def job_gate(results: Sequence[SuiteResult]) -> Gate:
+    return combine([(result.findings.suite.label, result.gate) for result in results], "suite")
+
+
+def reported_gate(state: str, word: str, reason: str) -> Gate:
+    """What a job's status says. One that cannot be read blocks."""
+    if state == "pending":
+        return RUNNING
+    verdict = Verdict(word) if word in list(Verdict) else Verdict.ERROR
+    return Gate(verdict, state != "success", reason)
+
+
+def standing(own: JobResult, reported: Sequence[JobResult]) -> JobResult:
+    """Within an attempt, the worst result of one identity. A later run or attempt replaces it."""
+    rivals = [job for job in reported if job.name == own.name]
+    for job in rivals:
+        # Running an old run again is the later act, though its number is the lower.
+        if job.attempt > own.attempt and (
+            own.attempt.number == 1 or job.attempt.run == own.attempt.run
+        ):
+            return job
+    ended = [job for job in rivals if job.attempt == own.attempt and job.gate != RUNNING]
+    return max([own, *ended], key=lambda job: job.gate.severity)
+
+
 # 5. GitHub
 
 
 def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -> None:
     """Outputs and the summary first. Nothing here changes the verdict."""
     runner.ignore_cancel()
-    runs = [result.findings.run for result in results]
+    gate, runs = job_gate(results), [result.findings.run for result in results]
     paths = [run_files.publish_report(run, context.scratch / "reports") for run in runs]
-    runner.set_outputs(report.outputs(results, paths))
-    own = replace(statuses.own_section(context, phrases.job_gate(results)), ran=any(runs))
-    whole = report.job_report(results, show_text, runner.SUMMARY_LIMIT - FRAME_ROOM)
-    runner.add_summary(statuses.own_board(context, replace(own, report=whole)).summary())
+    runner.set_outputs(job_report.outputs(gate, results, paths))
+
+    def report(room: int) -> str:
+        return job_report.job_report(results, show_text, room)
+
+    head = comments.headline(gate, context.commit, context.job_url, ran=any(runs))
+    runner.add_summary(f"{head}\n\n{report(runner.SUMMARY_LIMIT - comments.HEADLINE_ROOM)}")
     annotations.announce(results, show_text)
 
-    cancelled = any(result.findings.failure is advice.CANCELLED for result in results)
+    cancelled = any(result.findings.failure is CANCELLED for result in results)
     seconds = CANCELLED_PUBLISH_SECONDS if cancelled else PUBLISH_SECONDS
-    lead = leading_result(results).findings
-    siblings, complete = None, True
+    own, lead = statuses.own_result(context, gate), leading_result(results).findings
+    jobs: list[JobResult] = []
+    has_twin, refusals = False, []
     if github := github_api(context, seconds):
         try:
-            linked = replace(own, url=lead.diff_url or lead.run_url or own.url)
-            siblings = statuses.commenting(set_statuses(github, context, linked), context)
+            jobs, has_twin = set_statuses(github, context, own, lead.diff_url or lead.run_url)
         except RequestError as error:
-            complete = False
-            runner.warn(f"could not set commit status: {advice.github_failure(error, 'statuses')}")
-    # With `comment: false` a job starts no comment, but it keeps one of its siblings' true.
+            refusals.append(f"could not set commit status: {replies.failure(error, 'statuses')}")
+    # With `comment: false` a job starts no comment, but it keeps its row in one true.
     github = github_api(context, seconds)
-    if github and context.pull_number and (context.wants_comment or siblings):
-        if context.wants_comment:
-            room = room_for(own, siblings or ())
-            own = replace(own, report=report.job_report(results, show_text, room))
-        may_create = context.wants_comment and any(map(deserves_new_comment, results))
+    if github and context.pull_number and (context.wants_comment or has_twin or len(jobs) > 1):
+        may_start = context.wants_comment and any(map(deserves_new_comment, results))
+        draft = Draft(own, head, report if context.wants_comment else lambda _: "", may_start)
         try:
-            update_comment(github, context, own, siblings, may_create)
+            update_comment(github, context, draft, jobs)
         except RequestError as error:
-            complete = False
-            reason = advice.github_failure(error, "pull-requests")
-            runner.warn(f"could not upsert PR comment: {reason}")
+            reason = replies.failure(error, "pull-requests")
+            refusals.append(f"could not upsert PR comment: {reason}")
+    for refusal in refusals:
+        runner.warn(refusal)
+        runner.annotate("warning", refusal)
     # A cancel leaves little time, so what was missed is left to `abandon`.
-    runner.set_outputs({"reported": str(complete or not cancelled).lower()})
+    runner.set_outputs({"reported": str(not (refusals and cancelled)).lower()})
 
 
 def deserves_new_comment(result: SuiteResult) -> bool:
@@ -635,138 +675,194 @@ def repo(context: Context) -> str:
     return f"/repos/{context.repository}"
 
 
-def list_statuses(github: Api, context: Context) -> list[Fields]:
-    path = f"{repo(context)}/commits/{context.commit}/status?per_page=100"
-    return list(github.pages(path, "statuses"))
+def list_statuses(github: Api, context: Context, commit: str = "") -> list[Status]:
+    path = f"{repo(context)}/commits/{commit or context.commit}/status?per_page=100"
+    return replies.statuses(github.pages(path, "statuses"))
 
 
-def set_statuses(github: Api, context: Context, own: Section) -> list[Section]:
+def post_status(github: Api, context: Context, status: Status) -> None:
+    github.send("POST", f"{repo(context)}/statuses/{context.commit}", status.payload)
+
+
+def jobs_in(listed: Sequence[Status]) -> list[JobResult]:
+    return list(statuses.read_jobs(listed, reported_gate))
+
+
+def with_own(own: JobResult, jobs: Sequence[JobResult]) -> list[JobResult]:
+    return [*(job for job in jobs if job.name != own.name), standing(own, jobs)]
+
+
+def of_this_pull(context: Context, jobs: Sequence[JobResult]) -> list[JobResult]:
+    return [job for job in jobs if job.pull_number == context.pull_number]
+
+
+def set_statuses(
+    github: Api, context: Context, own: JobResult, link: str = ""
+) -> tuple[list[JobResult], bool]:
     """Sets this job's status, then makes the required one the worst of all jobs'.
 
-    Each job reads again after it writes, so whichever writes last has seen every result.
+    A job reads again after it writes, so whichever writes last has seen every result. Returns this
+    pull request's jobs, and whether another step or job has this one's identity.
     """
-    path = f"{repo(context)}/statuses/{context.commit}"
-    unrecorded = None
     try:
-        github.send("POST", path, statuses.job_status(own))
-    except RequestError as error:
-        unrecorded = error
-    written = None
-    for _ in range(MAX_ROUNDS):
-        try:
-            listed = list_statuses(github, context)
-        except RequestError:
-            # Blind, only a pass is unsafe to write: it might cover another job's failure.
-            if own.gate.state != "success":
-                github.send("POST", path, statuses.required_status([own]))
-            raise
-        others = statuses.other_jobs(listed, own)
-        wanted = statuses.required_status([own, *others])
-        if wanted == written or any(statuses.is_posted(wanted, status) for status in listed):
-            break
-        github.send("POST", path, wanted)
-        written = wanted
-    if unrecorded:
-        raise unrecorded
-    return others
-
-
-def update_comment(
-    github: Api, context: Context, own: Section, siblings: list[Section] | None, may_create: bool
-) -> None:
-    """Puts this job's section in the shared comment. `siblings` is None without statuses."""
-    comment = find_comment(github, context)
-    head = pull_head(github, context) if comment or may_create else ""
-    if not comment and may_create and head in ("", context.commit):
-        board = statuses.own_board(context, own)
-        comment = start_comment(github, context, board.corrected_by(siblings or ()).comment())
-        siblings, head = current_siblings(github, context, own, siblings), ""
-        if not comment and statuses.may_be_raced(context, board, own, siblings):
-            comment = find_comment(github, context)
-    if comment:
-        keep_section(github, context, own, siblings, comment, head)
-
-
-def keep_section(
-    github: Api,
-    context: Context,
-    own: Section,
-    siblings: list[Section] | None,
-    comment: Fields,
-    head: str,
-) -> None:
-    """GitHub has no conditional write, so a job that may be racing reads until all stays right.
-
-    A verdict that is lost all the same comes back from the statuses.
-    """
-    known, path = statuses.own_board(context, own), comment_path(context, comment)
-    calm_reads = writes = 0
+        listed = list_statuses(github, context)
+    except RequestError:
+        # Blind, only a pass is unsafe to write: it might cover another job's failure.
+        if own.gate.blocks:
+            post_status(github, context, statuses.job_status(own))
+            post_status(github, context, statuses.required_status(own, False))
+        raise
+    stands, twins = standing(own, jobs_in(listed)), []
+    if stands is own:
+        post_status(github, context, statuses.job_status(own))
+    is_worst = own.gate.state == "failure" and own.gate.verdict is Verdict.FAIL
+    if stands is own and own.gate != RUNNING and not (is_worst and context.wants_comment):
+        twins = results_of_this_attempt(github, context, own)
+        if (stands := standing(own, twins)) is not own:
+            post_status(github, context, statuses.job_status(stands))
     for round_number in range(MAX_ROUNDS):
-        if round_number or siblings or context.in_matrix:
-            comment = github.get(path)
-        found = parse_board(comment.raw("body"))
-        if known.is_outdated(found, head):
-            return
-        known = known.joined_with(found, own)
-        if siblings and known.text_to_replace(found, siblings):
-            siblings = current_siblings(github, context, own, siblings)
-        if text := known.text_to_replace(found, siblings or ()):
-            github.send("PATCH", path, {"body": text})
-            siblings, head, calm_reads = current_siblings(github, context, own, siblings), "", 0
-            writes += 1
-        if calm_reads == CALM_READS or not statuses.may_be_raced(context, known, own, siblings):
-            return
-        calm_reads += 1
-        time.sleep(SETTLE_SECONDS * max(writes, 1) * random.uniform(0.5, 1))
-    raise RequestError("other jobs kept rewriting it")
+        jobs = with_own(stands, jobs_in(listed))
+        worst = max(jobs, key=lambda job: (job.gate.severity, job.name))
+        linked = replace(worst, url=link) if worst is own and link else worst
+        wanted = statuses.required_status(linked, len(jobs) > 1)
+        if not statuses.is_posted(wanted, listed):
+            post_status(github, context, wanted)
+        elif round_number:
+            break
+        if own.gate == RUNNING:
+            break
+        listed = list_statuses(github, context)
+    return of_this_pull(context, jobs), len(twins) > 1
 
 
-def current_siblings(
-    github: Api, context: Context, own: Section, last_seen: list[Section] | None
-) -> list[Section] | None:
+def results_of_this_attempt(github: Api, context: Context, own: JobResult) -> list[JobResult]:
+    """From the latest of all statuses, which hold a twin's result even if ours has covered it."""
+    history = github.pages(
+        f"{repo(context)}/commits/{context.commit}/statuses?per_page=100", most=1
+    )
     with suppress(RequestError):
-        if last_seen is not None:
-            listed = list_statuses(github.within(OPENING_SECONDS), context)
-            return statuses.commenting(statuses.other_jobs(listed, own), context)
-    return last_seen
+        jobs = jobs_in(replies.statuses(history))
+        same = (job for job in jobs if (job.name, job.attempt) == (own.name, own.attempt))
+        return [job for job in same if job.gate != RUNNING]
+    return []
 
 
-def start_comment(github: Api, context: Context, text: str) -> Fields:
-    """Posts the comment. Returns ours if there was reason to look for it again."""
-    for attempt, backoff in enumerate((*transport.BACKOFF_SECONDS, None)):
+@dataclass(frozen=True)
+class Draft:
+    """One job's part in the comment. `report` takes the room that it may fill."""
+
+    own: JobResult
+    headline: str
+    report: Callable[[int], str]
+    may_start: bool
+
+
+def update_comment(github: Api, context: Context, draft: Draft, jobs: list[JobResult]) -> None:
+    """Writes the comment until it shows what the statuses say. `jobs` is empty without them."""
+
+    def read_again() -> list[JobResult]:
+        listed = jobs_in(list_statuses(github, context)) if jobs else []
+        return of_this_pull(context, with_own(standing(draft.own, jobs), listed))
+
+    rows = jobs or [draft.own]
+    if len(jobs) > 1 and github.deadline - time.monotonic() > OPENING_SECONDS:
+        # GitHub has no conditional write. Spread out, most jobs find the comment right already.
+        time.sleep(random.uniform(0, STAGGER_SECONDS * min(len(jobs), 20)))
+        rows = read_again()
+    comment = find_comment(github, context)
+    if not (comment or draft.may_start):
+        return
+    for round_number in range(MAX_ROUNDS):
+        shown = comments.read_comment(comment.body if comment else "")
+        head = "" if round_number or shown.commit == context.commit else pull_head(github, context)
+        if must_leave(shown, context, head, draft.own, blind=not jobs):
+            return
+        text = comment_text(context, draft, rows, shown.reports)
+        wanted = comments.read_comment(text)
+        is_right = (wanted.commit, wanted.rows) == (shown.commit, shown.rows)
+        if is_right and wanted.reports.keys() <= shown.reports.keys():
+            return
         try:
-            author = github.send("POST", comments_path(context), {"body": text}, once=True)["user"]
+            comment = write_comment(github, context, comment, text)
+        except RequestError as error:
+            if error.status != 422:
+                raise
+            text = comment_text(context, replace(draft, report=lambda _: REFUSED), rows, {})
+            comment = write_comment(github, context, comment, text)
+        written, rows = rows, read_again()
+        if comments.key(*rows) != comments.key(*written):
+            comment = replies.comment(github.get(comment_path(context, comment)))
+        elif comments.read_comment(comment.body) == comments.read_comment(text):
+            return
+    raise RequestError("other jobs kept changing it")
+
+
+def must_leave(
+    shown: comments.Shown, context: Context, head: str, own: JobResult, blind: bool
+) -> bool:
+    """Whether the comment is not this job's to write. `head` is empty when it is unknown."""
+    if shown.commit == context.commit:
+        # Without statuses, a failure in the comment is all that is known of other jobs.
+        return blind and shown.blocks and shown.attempt == own.attempt and not own.gate.blocks
+    is_newer = shown.attempt.run > own.attempt.run
+    if head in ("", context.commit):
+        return is_newer and not head
+    # A push cancels the job before it, whose error still has to replace an older green.
+    replaces_older = own.gate.verdict is Verdict.ERROR and shown.commit and not is_newer
+    return shown.commit == head or not replaces_older
+
+
+def comment_text(
+    context: Context, draft: Draft, jobs: Sequence[JobResult], found: Mapping[str, str]
+) -> str:
+    own, head = draft.own, draft.headline
+    if list(jobs) != [own]:
+        gate = combine(sorted(((job.label, job.gate) for job in jobs), key=str), "job")
+        head = comments.headline(gate, context.commit, jobs[0].url if len(jobs) == 1 else "")
+    reports = {**found, comments.key(own): draft.report(comments.room_for(own, jobs))}
+    return comments.write_comment(head, context.commit, own, jobs, reports)
+
+
+def write_comment(github: Api, context: Context, comment: Comment | None, text: str) -> Comment:
+    """Returns the comment that stands, which after a race to start it may be another job's."""
+    if comment:
+        github.send("PATCH", comment_path(context, comment), {"body": text})
+        return replace(comment, body=text)
+    for backoff in (*transport.BACKOFF_SECONDS, None):
+        try:
+            answer = github.send("POST", comments_path(context), {"body": text}, once=True)
+            posted = replace(replies.comment(answer), body=text)
+            return find_comment(github, context, posted) or posted
         except RequestError as error:
             if not error.may_have_landed or backoff is None:
                 raise
             time.sleep(backoff)
             if landed := find_comment(github, context):
                 return landed
-        else:
-            # An earlier POST may have landed late, or `/user` may have failed a personal token.
-            if attempt or author.raw("type") == "User":
-                return find_comment(github, context, author.raw("login"))
-            break
-    return Fields(None)
+    raise AssertionError
 
 
 def comments_path(context: Context) -> str:
     return f"{repo(context)}/issues/{context.pull_number}/comments"
 
 
-def comment_path(context: Context, comment: Fields) -> str:
-    return f"{repo(context)}/issues/comments/{comment.count('id')}"
+def comment_path(context: Context, comment: Comment) -> str:
+    return f"{repo(context)}/issues/comments/{comment.id}"
 
 
-def find_comment(github: Api, context: Context, login: str | None = None) -> Fields:
-    """Our oldest comment, or an empty one. Later copies, left by a race, are deleted."""
-    marked = comments.marked(github.pages(f"{comments_path(context)}?per_page=100"))
-    login = login or (token_login(github) if any(map(comments.is_by_a_person, marked)) else None)
-    ours = comments.by_a_bot_or(login, marked)
+def find_comment(github: Api, context: Context, posted: Comment | None = None) -> Comment | None:
+    """Our oldest comment. Later copies, left by a race, are deleted: first the one just posted."""
+    listed = map(replies.comment, github.pages(f"{comments_path(context)}?per_page=100"))
+    marked = [found for found in listed if found.id and found.body.startswith(comments.MARKER)]
+    login = posted.author if posted else None
+    if not (login or all(found.by_bot for found in marked)):
+        login = token_login(github)
+    ours = [found for found in marked if found.by_bot or found.author == login]
     with suppress(RequestError):  # one is gone: their own jobs are deleting the rest
-        for copy in comments.spare_copies(ours, context.job_id):
-            github.send("DELETE", comment_path(context, copy))
-    return ours[0] if ours else Fields(None)
+        for copy in sorted(ours[1:], key=lambda copy: copy != posted):
+            if copy.author == ours[0].author or comments.read_comment(copy.body).commit:
+                github.send("DELETE", comment_path(context, copy))
+    return ours[0] if ours else None
 
 
 def token_login(github: Api) -> str | None:
@@ -791,4 +887,4 @@ if __name__ == "__main__":
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     known = sys.argv[1:] in ([], ["prepare"], ["run"], ["abandon"])
-    sys.exit(main(*sys.argv[1:]) if known else __doc__)
+    sys.exit(main("".join(sys.argv[1:]), dict(os.environ)) if known else __doc__)

@@ -5,12 +5,12 @@ import tarfile
 import pytest
 from hypothesis import settings
 
-import install_cli
+from dev.stand_ins import projects
+from dev.stand_ins.act import Act, copy_action
+from dev.stand_ins.world import open_world
+from evalshift_ci.cli import install
 from harness.environments import PIN, warm_environment
 from harness.job import PASSING, Job
-from loopback import projects
-from loopback.act import Act, copy_action
-from loopback.world import open_world
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -56,8 +56,6 @@ def cold_act(world, tmp_path):
 def act(cold_act, warm_cli):
     """The Actions cache already holds an environment, which starts at once."""
     cold_act.cache.mkdir(parents=True)
-    with tarfile.open(
-        cold_act.cache / f"evalshift-cli-{install_cli.identity(PIN)}-0", "w"
-    ) as entry:
+    with tarfile.open(cold_act.cache / f"evalshift-cli-{install.identity(PIN)}-0", "w") as entry:
         entry.add(warm_cli, warm_cli.name)
     return cold_act

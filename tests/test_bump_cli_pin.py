@@ -6,10 +6,11 @@ import zlib
 
 import pytest
 
+from dev import ROOT
+from dev.stand_ins.world import read_outputs
+from evalshift_ci.job.manifest import read_manifest
 from harness.environments import OLDER_PINS, PIN
 from harness.scratch import copy_repository, run_script
-from loopback.world import ROOT, read_outputs
-from support.manifest import read_manifest
 
 OLDER = [version for version in OLDER_PINS if version != PIN][-1]
 PYTHON = read_manifest()["inputs"]["python-version"]["default"]
@@ -67,25 +68,34 @@ def test_a_copy_on_an_older_release_really_moves_to_the_pin(scratch):
     with open(scratch.root / "README.md", "a", encoding="utf-8") as readme:
         print(f"Try `pip install evalshift=={PIN}`.", file=readme)
     assert scratch.bump(OLDER, "--allow-downgrade").outputs["new"] == OLDER
-    assert f"\nevalshift=={OLDER} \\\n    --hash=" in scratch.text("scripts/locks/cli.txt")
+    assert f"\nevalshift=={OLDER} \\\n    --hash=" in scratch.text(
+        "scripts/evalshift_ci/cli/locks/cli.txt"
+    )
     assert f"| `evalshift-version` | `{OLDER}` |" in scratch.text("llms-full.txt")
     assert f"evalshift=={OLDER}`." in scratch.text("README.md")
 
     assert_stopped(scratch.bump(PIN, f"--lock={'0' * 64}"), 1, "Run the whole workflow again")
 
     imports = scratch.bump("--pack-imports").outputs["imports"]
-    (scratch.root / "scripts/locks/cli-imports.txt").write_text("stale.py\n")
+    (scratch.root / "scripts/evalshift_ci/cli/locks/cli-imports.txt").write_text("stale.py\n")
     done = scratch.bump(f"v{PIN}", f"--imports={imports}")
     assert (done.returncode, done.outputs["old"], done.outputs["new"]) == (0, OLDER, PIN)
-    restored = {"action.yml", "DOCS.md", "scripts/locks/cli-imports.txt"}
-    moved = {"README.md", "llms-full.txt", "pyproject.toml", "scripts/locks/cli.txt"}
+    restored = {"action.yml", "DOCS.md", "scripts/evalshift_ci/cli/locks/cli-imports.txt"}
+    moved = {
+        "README.md",
+        "llms-full.txt",
+        "pyproject.toml",
+        "scripts/evalshift_ci/cli/locks/cli.txt",
+    }
     assert done.changed == restored | moved
     for name in restored:
         assert scratch.text(name) == (ROOT / name).read_text(encoding="utf-8")
-    assert f"\nevalshift=={PIN} \\\n    --hash=" in scratch.text("scripts/locks/cli.txt")
+    assert f"\nevalshift=={PIN} \\\n    --hash=" in scratch.text(
+        "scripts/evalshift_ci/cli/locks/cli.txt"
+    )
     major, minor, patch = action_version(ROOT)
     assert action_version(scratch.root) == [major, minor, patch + 2]
-    assert run_script(scratch.root, "build_docs.py", "--check").returncode == 0
+    assert run_script(scratch.root, "dev", "build_docs", "--check").returncode == 0
 
 
 def test_it_stops_green_when_the_newest_final_release_is_pinned(scratch):

@@ -1,7 +1,7 @@
 import pytest
 
+from dev.stand_ins.projects import MODELS
 from harness.job import PASSING
-from loopback.projects import MODELS
 
 
 def prefix(job, **options):

@@ -3,8 +3,9 @@ import subprocess
 
 import pytest
 
+from dev import ROOT
+from dev.stand_ins.world import machine_environment
 from harness.environments import OLDER_PINS, PIN, installed
-from loopback.world import ROOT, machine_environment
 
 # An entry point that is the real CLI, less one flag and with other words in what it writes.
 DRIFTED_CLI = """
@@ -82,4 +83,4 @@ def test_a_lost_flag_and_a_reworded_run_line_are_caught(breaches_after):
 def test_a_missing_environment_is_explained(tmp_path):
     done = contract("--environment", tmp_path / "nowhere")
     assert done.returncode == 2
-    assert "make one with install_cli.py" in done.stderr
+    assert "make one with scripts/dev install_cli" in done.stderr

@@ -6,13 +6,13 @@ import time
 
 import pytest
 
+from dev.stand_ins.github import HEAD, WORKFLOW_BOT
+from dev.stand_ins.hosted import error
+from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.provider import by_keyword
+from dev.stand_ins.server import Reply
+from evalshift_ci.render.comment import MARKER
 from harness.job import FAILING, PASSING, wait_until
-from loopback.github import HEAD, WORKFLOW_BOT
-from loopback.hosted import error
-from loopback.projects import MODELS, examples
-from loopback.provider import by_keyword
-from loopback.server import Reply
-from support.board import MARKER
 
 PERSON = {"login": "a-user", "type": "User"}
 NEWER = "b" * 40

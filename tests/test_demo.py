@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from loopback.world import ROOT
+from dev import ROOT
 
 
 def test_the_demo_catches_the_regression_and_the_readme_shows_its_comment(tmp_path):

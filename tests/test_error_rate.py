@@ -2,9 +2,9 @@
 
 import pytest
 
-from loopback import projects
-from loopback.projects import MODELS, examples
-from loopback.provider import TARGET, by_keyword, completion, refusal
+from dev.stand_ins import projects
+from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.provider import TARGET, by_keyword, completion, refusal
 
 
 def expired_target_key(call):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from loopback.github import HEAD
+from dev.stand_ins.github import HEAD
 
 QUEUED = "9" * 40
 REPOSITORY = {"repository": {"default_branch": "trunk"}}

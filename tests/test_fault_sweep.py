@@ -6,11 +6,12 @@ import re
 
 import pytest
 
+from dev import ROOT
+from dev.stand_ins import github, hosted
+from dev.stand_ins.server import Reply, Server
+from dev.stand_ins.world import PROVIDER_KEY
+from evalshift_ci.render.comment import MARKER
 from harness.job import FAILING, PASSING
-from loopback import github, hosted
-from loopback.server import Reply, Server
-from loopback.world import PROVIDER_KEY, ROOT
-from support.board import MARKER
 
 # In the order that two jobs make them: one that starts the comment, and one that edits it.
 REQUESTS = [

@@ -4,10 +4,10 @@ import math
 
 import pytest
 
+from dev.stand_ins import projects
+from dev.stand_ins.hosted import error
+from dev.stand_ins.server import Reply
 from harness.job import FAILING, PASSING
-from loopback import projects
-from loopback.hosted import error
-from loopback.server import Reply
 
 GATE_OFF = (
     "the gate is off — no migration policy was pushed with this run; "

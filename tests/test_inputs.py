@@ -1,7 +1,7 @@
 import pytest
 
+from dev.stand_ins import projects
 from harness.job import PASSING
-from loopback import projects
 
 
 @pytest.fixture

@@ -8,11 +8,10 @@ import zipfile
 
 import pytest
 
-import install_cli
+from dev.stand_ins.server import Reply, Server
+from evalshift_ci.cli import install, uv
+from evalshift_ci.errors import ActionError
 from harness.environments import OLDER_PINS, PIN, installed
-from loopback.server import Reply, Server
-from support import seal, uv
-from support.results import ActionError
 
 
 def versions(directory):
@@ -92,7 +91,7 @@ def mirror(uv_wheel, tmp_path, monkeypatch):
             for name, data in locked
         )
     )
-    for module in (install_cli, uv):
+    for module in (install, uv):
         monkeypatch.setattr(module, "CLI_LOCK", lock)
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)
@@ -112,7 +111,7 @@ def mirror(uv_wheel, tmp_path, monkeypatch):
 def test_pips_mirror_serves_the_lock_or_else_a_resolution_of_its_own(
     mirror, tmp_path, capsys, version, part, says_so
 ):
-    install_cli.install(tmp_path / "a cli", version)
+    install.install(tmp_path / "a cli", version, os.environ)
     assert versions(tmp_path / "a cli") == {f"evalshift-{version}", f"part-{part}"}
     assert ("resolved its own" in capsys.readouterr().out) is says_so
     assert mirror.seen("GET /simple/uv/")
@@ -125,13 +124,13 @@ def test_a_file_that_is_not_the_locked_one_is_refused(mirror, tmp_path, file, ve
     (name,) = (name for name in mirror.files if name.startswith(file))
     mirror.files[name] = wheel("part", "1.0", "evalshift; python_version < '3'")[1]
     with pytest.raises(ActionError) as raised:
-        install_cli.install(tmp_path / "cli", version)
+        install.install(tmp_path / "cli", version, os.environ)
     assert "hash" in raised.value.evidence.lower()
 
 
 def test_a_version_that_does_not_exist_is_named(mirror, tmp_path):
     with pytest.raises(ActionError, match=r"has no evalshift==6\.0\.0"):
-        install_cli.install(tmp_path / "cli", "6.0.0")
+        install.install(tmp_path / "cli", "6.0.0", os.environ)
 
 
 def test_pips_proxy_is_used(mirror, tmp_path, monkeypatch):
@@ -139,7 +138,7 @@ def test_pips_proxy_is_used(mirror, tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     with Mirror(mirror.files) as proxy:
         monkeypatch.setenv("PIP_PROXY", proxy.url)
-        install_cli.install(tmp_path / "cli", "9.0.0")
+        install.install(tmp_path / "cli", "9.0.0", os.environ)
     assert proxy.seen("/simple/part/")
     assert mirror.requests == []
 
@@ -162,24 +161,24 @@ def test_pips_certificate_is_trusted(mirror, tmp_path, monkeypatch):
     with secure:
         monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
         monkeypatch.setenv("PIP_CERT", str(tmp_path / "ca.pem"))
-        install_cli.install(tmp_path / "cli", "9.0.0")
+        install.install(tmp_path / "cli", "9.0.0", os.environ)
     assert secure.seen("/simple/part/")
 
 
-@pytest.mark.parametrize("damage", ["changed", "missing", "seal", "identity"])
+@pytest.mark.parametrize("damage", ["cut-short", "missing", "mark", "identity"])
 def test_damage_to_an_environment_is_noticed(tmp_path, damage):
     (tmp_path / "package").mkdir()
     file = tmp_path / "package" / "a.py"
     file.write_text("a = 1")
-    seal.seal(tmp_path, "one")
-    assert seal.is_intact(tmp_path, "one")
+    install.mark_complete(tmp_path, "1.0")
+    assert install.is_complete(tmp_path, "1.0")
     {
-        "changed": lambda: file.write_text("a = 2"),
+        "cut-short": lambda: file.write_text("a"),
         "missing": file.unlink,
-        "seal": lambda: (tmp_path / "seal.json").write_text("[1"),
-        "identity": lambda: seal.seal(tmp_path, "two"),
+        "mark": lambda: (tmp_path / install.COMPLETE).write_bytes(b"\xff"),
+        "identity": lambda: install.mark_complete(tmp_path, "2.0"),
     }[damage]()
-    assert not seal.is_intact(tmp_path, "one")
+    assert not install.is_complete(tmp_path, "1.0")
 
 
 def test_a_damaged_environment_costs_time_not_the_job(job, warm_cli):
@@ -190,4 +189,4 @@ def test_a_damaged_environment_costs_time_not_the_job(job, warm_cli):
     job.cli_environment = None
     outcome = job.run()
     assert (outcome.code, outcome.outputs["built-cli"]) == (0, "true")
-    assert seal.is_intact(restored, install_cli.identity(PIN))
+    assert install.is_complete(restored, PIN)

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopback import github, hosted
-from loopback.projects import examples
-from loopback.provider import TARGET, by_keyword, completion, refusal
-from loopback.server import Reply, Server
-from loopback.world import PROVIDER_KEY, read_outputs
-from support import phrases, runner
+from dev.stand_ins import github, hosted
+from dev.stand_ins.projects import examples
+from dev.stand_ins.provider import TARGET, by_keyword, completion, refusal
+from dev.stand_ins.server import Reply, Server
+from dev.stand_ins.world import PROVIDER_KEY, read_outputs
+from evalshift_ci import runner
+from evalshift_ci.render import statuses
 
 SECRETS = {
     "DATABASE_PASSWORD": "p<a>ss\"w'rd&more",
@@ -106,7 +107,7 @@ def test_the_cli_gets_the_jobs_environment_without_what_is_ours(job, is_hosted):
         for path in Path("/proc").glob("[0-9]*"):
             try:
                 command = (path / "cmdline").read_text()
-                if "cli_host.py" in command and str(job.folder) in command:
+                if "host.py" in command and str(job.folder) in command:
                     seen.update(command=command, environment=(path / "environ").read_text())
             except OSError:
                 continue
@@ -151,13 +152,12 @@ def test_no_text_reads_as_a_command(text):
 @given(awkward.map(lambda text: text.replace("\r", "\n")))
 def test_no_value_breaks_the_outputs_file(tmp_path_factory, text):
     path = tmp_path_factory.mktemp("outputs") / "file"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GITHUB_OUTPUT", str(path))
-        runner.set_outputs({"first": text, "second": "2"})
+    runner.connect({"GITHUB_OUTPUT": str(path)})
+    runner.set_outputs({"first": text, "second": "2"})
     assert read_outputs(path) == {"first": text, "second": "2"}
 
 
 @given(st.text(st.characters(), max_size=300) | awkward)
 def test_github_accepts_every_status_description(text):
-    description = phrases.status_text(text)
+    description = statuses.status_text(text)
     assert len(description.encode("utf-16-le")) // 2 == len(description) <= 140

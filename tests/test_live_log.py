@@ -4,15 +4,15 @@ import subprocess
 import sys
 import threading
 
+from dev.stand_ins.provider import by_keyword
+from evalshift_ci.cli.progress import PROGRESS_SECONDS
+from evalshift_ci.cli.run_files import CallLedger
 from harness.job import wait_until
-from loopback.provider import by_keyword
-from support.progress import PROGRESS_SECONDS
-from support.run_files import CallLedger
 
 
 def test_output_and_progress_arrive_while_the_suite_runs(job):
     assert PROGRESS_SECONDS <= 15
-    job.limits = {"support.progress.PROGRESS_SECONDS": 0.1}
+    job.limits = {"evalshift_ci.cli.progress.PROGRESS_SECONDS": 0.1}
     release = threading.Event()
     job.provider.script = lambda call: (
         call.prompt.endswith("7") and release.wait(),

@@ -1,9 +1,9 @@
 import pytest
 
+from dev.stand_ins import projects
+from dev.stand_ins.server import Reply
+from evalshift_ci.job.path_filter import parse_filter
 from harness.job import FAILING, PASSING
-from loopback import projects
-from loopback.server import Reply
-from support.path_filter import parse_filter
 
 
 @pytest.mark.parametrize(

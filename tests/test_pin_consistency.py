@@ -2,9 +2,9 @@ import pytest
 import yaml
 
 from bump_cli_pin import PIN_FILES, PIN_SITES
+from dev import ROOT
 from harness.environments import PIN
 from harness.scratch import copy_repository, replace_in
-from loopback.world import ROOT
 
 
 def disagreements(root):
@@ -12,7 +12,12 @@ def disagreements(root):
     manifest = yaml.safe_load((root / "action.yml").read_text(encoding="utf-8"))
     pin = manifest["inputs"]["evalshift-version"]["default"]
     changelog = (root / "CHANGELOG.md").read_text(encoding="utf-8").strip()
-    patterns = (*PIN_FILES, "llms-full.txt", "scripts/locks/cli.txt", "scripts/**/*.py")
+    patterns = (
+        *PIN_FILES,
+        "llms-full.txt",
+        "scripts/evalshift_ci/cli/locks/cli.txt",
+        "scripts/**/*.py",
+    )
     return {
         path.relative_to(root).as_posix()
         for pattern in patterns
@@ -33,7 +38,11 @@ def test_the_pin_is_the_same_everywhere():
 
 def test_changing_only_the_default_is_caught(scratch):
     replace_in(scratch / "action.yml", f'default: "{PIN}"', 'default: "0.0.1"')
-    assert disagreements(scratch) >= {"DOCS.md", "llms-full.txt", "scripts/locks/cli.txt"}
+    assert disagreements(scratch) >= {
+        "DOCS.md",
+        "llms-full.txt",
+        "scripts/evalshift_ci/cli/locks/cli.txt",
+    }
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@ import resource
 
 import pytest
 
+from dev.stand_ins import hosted
+from dev.stand_ins.hosted import error
+from dev.stand_ins.projects import MODELS
+from dev.stand_ins.server import Reply
+from evalshift_ci.cli import byte_order_marks
 from harness.job import PASSING
-from loopback import hosted
-from loopback.hosted import error
-from loopback.projects import MODELS
-from loopback.server import Reply
-from support import byte_order_marks
 
 STOPPED = {"run_url": "", "diff_url": "", "run_id": "", "regression_count": "0"}
 

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from dev.stand_ins.hosted import error
+from dev.stand_ins.server import Reply
 from harness.job import FAILING
-from loopback.hosted import error
-from loopback.server import Reply
 
 RUN = "0b1c2d3e-0000-4000-8000-0123456789ab"
 DECOY = "ffffffff-0000-4000-8000-0123456789ab"

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from loopback.server import Reply, Server
-from loopback.world import ROOT, machine_environment
+from dev import ROOT
+from dev.stand_ins.server import Reply, Server
+from dev.stand_ins.world import machine_environment
 
 
 class Releases(Server):
@@ -58,7 +59,7 @@ class Repository:
         job = self.folder / f"job-{len(os.listdir(self.folder))}"
         self.git(self.folder, "clone", self.origin, job)
         self.git(job, "checkout", commit)
-        command = [sys.executable, "-S", ROOT / "scripts" / "release.py"]
+        command = [sys.executable, "-S", ROOT / "scripts" / "dev", "release"]
         done = subprocess.run(
             command, cwd=job, env=self.environment, capture_output=True, text=True
         )

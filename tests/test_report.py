@@ -5,18 +5,19 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import cmarkgfm
 import pytest
-from cmarkgfm.cmark import Options
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.job import FAILING
-from loopback.projects import examples
-from support import markdown, phrases
-from support.board import COMMENT_LIMIT, FRAME_ROOM, MARKER, Board, Section, parse_board
-from support.report import job_report
-from support.results import (
+from dev.stand_ins.projects import examples
+from evalshift_action import job_gate
+from evalshift_ci.errors import Shortfall
+from evalshift_ci.render import comment as comments
+from evalshift_ci.render import figures, markdown
+from evalshift_ci.render.comment import COMMENT_LIMIT, MARKER
+from evalshift_ci.render.job_report import job_report
+from evalshift_ci.results import (
+    Attempt,
     BlockingRegression,
     Budget,
     Decision,
@@ -24,8 +25,8 @@ from support.results import (
     Example,
     Findings,
     Gate,
+    JobResult,
     Run,
-    Shortfall,
     SliceCheck,
     Spend,
     Suite,
@@ -33,6 +34,9 @@ from support.results import (
     Tally,
     Verdict,
 )
+from harness.job import FAILING
+from harness.reading import job_rows
+from harness.reading import rendered as as_github_renders
 
 
 def test_the_first_three_lines_give_the_verdict_the_reason_and_the_commit(job):
@@ -126,7 +130,7 @@ RATE = Budget("max_overall_regression_rate", "overall", 0.0, 0.05, True, True, N
 )
 def test_budgets_read_as_a_person_says_them(changes, observed, result):
     budget = replace(RATE, **changes)
-    assert (phrases.observed(budget), phrases.budget_result(budget)) == (observed, result)
+    assert (figures.observed(budget), figures.budget_result(budget)) == (observed, result)
 
 
 def result_saying(text, name="suite", fails=True, url="https://x.test/run"):
@@ -162,21 +166,16 @@ def result_saying(text, name="suite", fails=True, url="https://x.test/run"):
 
 
 def comment_for(*jobs, label="job"):
-    sections = [
-        Section(
-            f"job {number}",
-            label,
-            phrases.job_gate(results),
-            stamp=2,
-            report=job_report(results, True, COMMENT_LIMIT - FRAME_ROOM),
-        )
-        for number, results in enumerate(jobs)
+    rows = [
+        JobResult(f"job {n}", f"{label} {n}", 7, Attempt(1, 1), job_gate(results), "https://x.test")
+        for n, results in enumerate(jobs)
     ]
-    return Board("a" * 40, 1, {}).with_sections(sections).comment()
-
-
-def as_github_renders(text):
-    return cmarkgfm.github_flavored_markdown_to_html(text, options=Options.CMARK_OPT_UNSAFE)
+    reports = {
+        comments.key(row): job_report(results, True, comments.room_for(row, rows))
+        for row, results in zip(rows, jobs, strict=True)
+    }
+    head = comments.headline(rows[0].gate, "a" * 40)
+    return comments.write_comment(head, "a" * 40, rows[0], rows, reports)
 
 
 def structure(rendered):
@@ -215,7 +214,7 @@ def test_foreign_text_changes_no_structure_and_links_to_nothing(text):
     prose = html.unescape(re.sub(r"(?s)<code>.*?</code>|<[^>]*>", " ", rendered))
     assert not re.search(r"@\w|#\d|GH-\d|:\w+:|://|www\.", prose)
     assert comment.count(MARKER) == 1
-    assert [s.gate.verdict for s in parse_board(comment).sections.values()] == ["fail", "fail"]
+    assert len(comments.read_comment(comment).reports) == 2
 
 
 @given(st.text(st.sampled_from([p for p in PIECES if len(p) == 1 and p.isprintable()])))
@@ -245,19 +244,6 @@ def test_many_large_sections_fit_and_failures_keep_their_place(jobs):
     results = [[result_saying("word " * 500, fails=n == 5)] for n in range(jobs)]
     comment = comment_for(*results)
     assert len(comment) <= COMMENT_LIMIT
-    kept = parse_board(comment).sections
-    assert kept["job 5"].gate.verdict == "fail"
-    assert len(kept) == jobs or f"left out to fit: {jobs - len(kept)} ✅ passed" in comment
-
-
-def test_a_comment_stored_in_format_1_opens_whole():
-    stored = (Path(__file__).parent / "stored" / "comment-v1.md").read_text(encoding="utf-8")
-    for body in (stored, stored.replace("\n", "\r\n")):
-        board = parse_board(body)
-        assert (board.commit, board.run_number) == ("a" * 40, 1)
-        assert [s.gate for s in board.sections.values()] == [
-            Gate(Verdict.FAIL, True, "a (1 of 2 suites): why"),
-            Gate(Verdict.PASS, False, "why"),
-        ]
-        assert "| `a`" in board.sections["job 0"].report.overview
-        assert "### Policy budgets" in board.sections["job 1"].report.detail
+    rows = job_rows(comment)
+    assert (len(rows), next(iter(rows.items()))) == (jobs, ("job 5", "failed"))
+    assert "word word" in comment

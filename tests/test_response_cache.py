@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
+from dev.stand_ins import projects
+from dev.stand_ins.act import workflow
+from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.provider import SOURCE, TARGET, Provider, by_keyword, refusal
 from harness.job import FAILING, PASSING
-from loopback import projects
-from loopback.act import workflow
-from loopback.projects import MODELS, examples
-from loopback.provider import SOURCE, TARGET, Provider, by_keyword, refusal
 
 pytestmark = pytest.mark.needs("act")
 

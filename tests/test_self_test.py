@@ -8,10 +8,11 @@ import sys
 
 import yaml
 
+from dev import ROOT
+from dev.stand_ins.projects import MODELS
+from dev.stand_ins.world import machine_environment, read_outputs
+from evalshift_ci.cli.process import HOST
 from harness.scratch import replace_in, run_script
-from loopback.projects import MODELS
-from loopback.world import ROOT, machine_environment, read_outputs
-from support.process import HOST
 
 
 def inputs_of(workflow, job, step):
@@ -23,7 +24,7 @@ def inputs_of(workflow, job, step):
 def test_the_self_test_is_green_once_and_red_once(job, tmp_path):
     folder, outputs = job.workspace / ".cache/self-test", tmp_path / "outputs"
     shutil.rmtree(job.workspace)
-    assert run_script(ROOT, "self_test.py", folder, GITHUB_OUTPUT=str(outputs)).returncode == 0
+    assert run_script(ROOT, "dev", "self_test", folder, GITHUB_OUTPUT=str(outputs)).returncode == 0
     model = read_outputs(outputs)
     try:
         env = {"OPENAI_API_BASE": model["api-base"]}

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
-from loopback.projects import LOOSE_LATENCY, examples, write_suites
-from loopback.provider import TARGET, by_keyword
-from support import payloads, run_files, slices
-from support.fields import Fields
+from dev.stand_ins.projects import LOOSE_LATENCY, examples, write_suites
+from dev.stand_ins.provider import TARGET, by_keyword
+from evalshift_ci.cli import run_files
+from evalshift_ci.compare import slices
+from evalshift_ci.fields import Fields
+from evalshift_ci.remote import hosted
 
 
 def with_slice_limit(limit, tag="refunds"):
@@ -74,10 +76,10 @@ def test_the_recount_is_skipped_only_for_figures_that_are_per_slice(job):
     job.run(hosted="false")
     (path,) = (job.workspace / run_files.RUNS).glob("*/migration_decision.json")
     decision = json.loads(path.read_text())
-    assert not slices.counts_per_slice(payloads.own_decision(Fields(decision)))
+    assert not slices.counts_per_slice(hosted.own_decision(Fields(decision)))
     for row in decision["slices"]["refunds"]["budget_results"]:
         row["denominator"] = row["denominator"] * 8 // 60
-    assert slices.counts_per_slice(payloads.own_decision(Fields(decision)))
+    assert slices.counts_per_slice(hosted.own_decision(Fields(decision)))
 
 
 @pytest.mark.parametrize("scored", [0, 1])

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from dev.stand_ins import projects
+from dev.stand_ins.hosted import error
+from dev.stand_ins.projects import examples
+from dev.stand_ins.provider import refusal
 from harness.job import FAILING
-from loopback import projects
-from loopback.hosted import error
-from loopback.projects import examples
-from loopback.provider import refusal
 
 THREE = {"first": examples(6, "one"), "middle": FAILING, "last": examples(6, "three")}
 

@@ -5,9 +5,9 @@ from email.utils import formatdate
 
 import pytest
 
-from loopback.server import Reply, Server
-from support import transport
-from support.transport import Api, RequestError
+from dev.stand_ins.server import Reply, Server
+from evalshift_ci.remote import transport
+from evalshift_ci.remote.transport import Api, RequestError
 
 
 @pytest.fixture

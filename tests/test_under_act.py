@@ -13,16 +13,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from dev import ROOT
+from dev.stand_ins import projects
+from dev.stand_ins.act import workflow
+from dev.stand_ins.github import HEAD
+from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.provider import TARGET, by_keyword, completion
+from evalshift_ci.cli.process import HOST
 from harness.environments import installed
 from harness.job import FAILING, PASSING, wait_until
-from loopback import projects
-from loopback.act import workflow
-from loopback.github import HEAD
-from loopback.projects import MODELS, examples
-from loopback.provider import TARGET, by_keyword, completion
-from loopback.world import ROOT
-from support.board import parse_board
-from support.process import HOST
+from harness.reading import job_rows
 
 pytestmark = pytest.mark.needs("act")
 
@@ -136,11 +136,10 @@ def test_the_workflow_that_evalshift_init_writes(act, tmp_path):
     done = act.run(on_loopback)
     assert done.returncode == 1
     (comment,) = world.github.comments
-    verdicts = {s.label: s.gate.verdict for s in parse_board(comment["body"]).sections.values()}
-    assert verdicts == {
-        "evalshift (alpha)": "pass",
-        "evalshift (beta)": "fail",
-        "evalshift (gamma)": "pass",
+    assert job_rows(comment["body"]) == {
+        "evalshift (alpha)": "passed",
+        "evalshift (beta)": "failed",
+        "evalshift (gamma)": "passed",
     }
     assert world.github.status()["state"] == "failure"
 

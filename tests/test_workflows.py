@@ -1,15 +1,12 @@
-import ast
 import re
 import subprocess
-import sys
 
 import pytest
 import yaml
 
+from dev import ROOT
+from evalshift_ci.job.manifest import read_manifest
 from harness.scratch import copy_repository, replace_in, run_script
-from loopback.world import ROOT
-from support.inputs import DEFAULTS
-from support.manifest import read_manifest
 
 ACTION = ROOT / "action.yml"
 WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
@@ -105,46 +102,22 @@ def test_a_new_cli_never_runs_in_a_job_that_can_write():
     assert re.findall(r"needs\.validate\.[\w.]+", job) == ["needs.validate.outputs.imports"]
 
 
-def test_the_helpers_defaults_are_those_of_the_action():
-    defaults = {name: entry["default"] for name, entry in load(ACTION)["inputs"].items()}
-    literal = {name: value for name, value in defaults.items() if value and "${{" not in value}
-    # The helper takes the pin from the lock, and only setup-python reads python-version.
-    del literal["evalshift-version"], literal["python-version"]
-    assert literal == DEFAULTS
-
-
 def test_the_manifest_reader_agrees_with_pyyaml():
     action = load(ACTION)
     assert read_manifest() == {"inputs": action["inputs"], "outputs": action["outputs"]}
 
 
 def test_the_generated_docs_are_current():
-    done = run_script(ROOT, "build_docs.py", "--check")
+    done = run_script(ROOT, "dev", "build_docs", "--check")
     assert done.returncode == 0, done.stderr
 
 
 def test_stale_docs_fail_the_check_until_they_are_built(tmp_path):
     scratch = copy_repository(tmp_path)
-    replace_in(scratch / "action.yml", f'"{DEFAULTS["config"]}"', '"other.yaml"')
-    done = run_script(scratch, "build_docs.py", "--check")
+    replace_in(scratch / "action.yml", '"evalshift.yaml"', '"other.yaml"')
+    done = run_script(scratch, "dev", "build_docs", "--check")
     assert done.returncode == 1
     assert "DOCS.md is out of date" in done.stderr
     assert "other.yaml" not in (scratch / "DOCS.md").read_text(encoding="utf-8")
-    run_script(scratch, "build_docs.py")
-    assert run_script(scratch, "build_docs.py", "--check").returncode == 0
-
-
-def imported_by(paths):
-    names = set()
-    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            names.add(node.module)
-    return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-
-
-def test_the_helper_imports_only_the_standard_library():
-    assert imported_by(SCRIPTS.glob("support/*.py")) == {"support"}
-    runtime = [SCRIPTS / f"{name}.py" for name in ("evalshift_action", "install_cli", "cli_host")]
-    assert imported_by(runtime) <= {"support", *(path.stem for path in runtime)}
+    run_script(scratch, "dev", "build_docs")
+    assert run_script(scratch, "dev", "build_docs", "--check").returncode == 0

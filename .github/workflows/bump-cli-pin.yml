@@ -60,7 +60,7 @@ jobs:
           LOCK: ${{ needs.choose.outputs.lock }}
         run: python3 scripts/bump_cli_pin.py "$VERSION" --allow-downgrade --lock="$LOCK"
       - run: scripts/cli_contract.sh
-      - run: python3 scripts/update_locks.py imports
+      - run: python3 scripts/dev update_locks imports
       - run: python3 scripts/check.py
       - id: pack
         run: python3 scripts/bump_cli_pin.py --pack-imports

@@ -52,10 +52,10 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: ${{ matrix.python }}
-      - run: python3 -m pip install --require-hashes --requirement scripts/locks/audit.txt
+      - run: python3 -m pip install --require-hashes --requirement scripts/dev/locks/audit.txt
       - name: Audit each lock
         run: >-
-          printf 'scripts/locks/%s.txt\n' cli uv tools audit |
+          printf '%s\n' scripts/evalshift_ci/cli/locks/{cli,uv}.txt scripts/dev/locks/*.txt |
           xargs --verbose --max-args=1 pip-audit --strict --disable-pip --requirement
 
   cli-contract:
@@ -91,7 +91,7 @@ jobs:
           python-version: "3.11"
       - name: Write two projects and start the scripted model
         id: model
-        run: python scripts/self_test.py .cache/self-test
+        run: python scripts/dev self_test .cache/self-test
 
       - name: Gate the passing project
         id: green

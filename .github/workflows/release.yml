@@ -20,6 +20,6 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: true # the script pushes with them
-      - run: python3 scripts/release.py
+      - run: python3 scripts/dev release
         env:
           GITHUB_TOKEN: ${{ github.token }}

@@ -8,30 +8,30 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import install_cli
-from loopback.world import ROOT, machine_environment
-from support import seal
-from support.uv import pinned_cli_version
+from dev import ROOT
+from dev.stand_ins.world import machine_environment
+from evalshift_ci.cli import install
+from evalshift_ci.cli.uv import pinned_cli_version
 
 PIN = pinned_cli_version()
 OLDER_PINS = ("0.14.0", "1.2.0")
 
 
 def installed(version=PIN):
-    directory = ROOT / ".cache" / "cli" / install_cli.identity(version)
+    directory = ROOT / ".cache" / "cli" / install.identity(version)
     directory.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{directory}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not seal.is_sealed(directory):
+        if not install.is_complete(directory, version):
             shutil.rmtree(directory, ignore_errors=True)
-            command = [sys.executable, ROOT / "scripts" / "install_cli.py", directory, version]
+            command = [sys.executable, ROOT / "scripts" / "dev", "install_cli", directory, version]
             subprocess.run(command, check=True, env=machine_environment())
     return directory
 
 
 @contextmanager
 def warm_environment():
-    """A sealed environment whose entry point reaches the real CLI through `warm_cli`."""
+    """An environment whose entry point reaches the real CLI through `warm_cli`."""
     real, script = installed(), Path(__file__).with_name("warm_cli.py")
     with tempfile.TemporaryDirectory() as folder:
         address, directory = f"{folder}/socket", Path(folder, f"cli-{PIN}")
@@ -42,7 +42,7 @@ def warm_environment():
         metadata.mkdir()
         (metadata / "METADATA").write_text("Name: warm\nVersion: 1\n")
         (metadata / "entry_points.txt").write_text("[console_scripts]\nevalshift = warm_cli:app\n")
-        seal.seal(directory, install_cli.identity(PIN))
+        install.mark_complete(directory, PIN)
         command = [sys.executable, "-I", "-S", "-u", "-X", "utf8", script]
         variables = machine_environment() | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HOME": folder}
         with subprocess.Popen(

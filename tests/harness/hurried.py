@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -13,4 +14,4 @@ for target, value in json.loads(sys.argv[1]).items():
     assert hasattr(module, name), target
     setattr(module, name, value)
 
-sys.exit(importlib.import_module("evalshift_action").main(*sys.argv[2:]))
+sys.exit(importlib.import_module("evalshift_action").main("".join(sys.argv[2:]), os.environ))

@@ -10,17 +10,18 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from dev import ROOT
+from dev.stand_ins import projects
+from dev.stand_ins.server import Reply
+from dev.stand_ins.world import HELPER, read_outputs
 from harness.environments import PIN, installed
-from loopback import projects
-from loopback.server import Reply
-from loopback.world import HELPER, ROOT, read_outputs
 
 CASES = ROOT / "tests" / "cases"
 QUICK_RETRIES = {
-    "support.transport.BACKOFF_SECONDS": [0.01, 0.01, 0.01],
-    "support.transport.RATE_LIMIT_SECONDS": 0.01,
+    "evalshift_ci.remote.transport.BACKOFF_SECONDS": [0.01, 0.01, 0.01],
+    "evalshift_ci.remote.transport.RATE_LIMIT_SECONDS": 0.01,
     "evalshift_action.PUSH_BACKOFF_SECONDS": [0.01, 0.01],
-    "evalshift_action.SETTLE_SECONDS": 0.05,
+    "evalshift_action.STAGGER_SECONDS": 0.01,
 }
 PASSING = projects.examples(8)
 FAILING = projects.examples(6, "SHORT") + projects.examples(2)
@@ -89,12 +90,17 @@ class Job:
 
     def hurry(self, **transport):
         self.limits |= QUICK_RETRIES
-        self.limits |= {f"support.transport.{name}": value for name, value in transport.items()}
+        self.limits |= {
+            f"evalshift_ci.remote.transport.{name}": value for name, value in transport.items()
+        }
 
     def start(self, step="", *, env=None, event=None, **inputs):
-        temporary = self.folder / f"temp-{next(self._attempts)}"
+        """Each job is a run of its own, unless `env` says otherwise."""
+        number = next(self._attempts)
+        temporary = self.folder / f"temp-{number}"
         inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
-        environment = self.world.job_environment(temporary, inputs, event) | (env or {})
+        environment = self.world.job_environment(temporary, inputs, event)
+        environment |= {"GITHUB_RUN_ID": str(100 + number), **(env or {})}
         if self.cli_environment:
             restored = (
                 temporary / "evalshift-action" / f"cli-{inputs.get('evalshift-version', PIN)}"

@@ -4,7 +4,8 @@ import shutil
 import subprocess
 import sys
 
-from loopback.world import ROOT, machine_environment
+from dev import ROOT
+from dev.stand_ins.world import machine_environment
 
 _PARTS = (
     ".github",

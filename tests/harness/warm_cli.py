@@ -28,7 +28,7 @@ def app():
 
 
 def run_forked(cli, connection):
-    from cli_host import run_command
+    from evalshift_ci.cli.host import run_command
 
     _, (output,), _, _ = socket.recv_fds(connection, 1, 1)
     os.dup2(output, 1)
@@ -48,10 +48,10 @@ def run_forked(cli, connection):
 
 def serve(scripts, environment, address):
     sys.path.append(scripts)
-    from cli_host import load_cli
+    from evalshift_ci.cli.host import load_cli
 
     cli = load_cli(environment)
-    for file in Path(scripts, "locks", "cli-imports.txt").read_text().splitlines():
+    for file in Path(scripts, "evalshift_ci/cli/locks", "cli-imports.txt").read_text().splitlines():
         with suppress(Exception):
             importlib.import_module(file[:-3].removesuffix("/__init__").replace("/", "."))
     gc.freeze()

@@ -1,0 +1,1 @@
+"""The mechanisms behind evalshift_action.py."""

@@ -1,0 +1,1 @@
+"""The evalshift CLI: its install, its process, its files and the answers it got."""

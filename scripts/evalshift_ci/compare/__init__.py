@@ -1,0 +1,1 @@
+"""Derived runs: choose rows, write a run, have the CLI judge it."""

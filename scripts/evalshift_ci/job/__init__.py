@@ -1,0 +1,1 @@
+"""What was asked: inputs, event, config, suites and changed paths."""

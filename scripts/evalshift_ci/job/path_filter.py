@@ -1,0 +1,88 @@
+"""The `paths` input: globs in the syntax of GitHub's workflow filters."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalshift_ci.errors import Stop
+
+_TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|\*+|\\.|\[[^\]]+\]|.")
+
+
+@dataclass(frozen=True)
+class PathFilter:
+    rules: tuple[tuple[re.Pattern[str], bool], ...]
+
+    def or_eval_files(self, config: str, suite: str) -> "PathFilter | None":
+        """Adds what always matters: the config, the suites, the workflows and a missing name.
+
+        None if the config is in a nested checkout or a submodule, whose paths are not GitHub's.
+        """
+        real_config = Path(os.path.relpath(os.path.realpath(config)))
+        if any((folder / ".git").exists() for folder in real_config.parents[:-1]):
+            return None
+        files = [
+            config,
+            str(real_config),
+            *filter(None, [suite, suite and os.path.realpath(suite)]),
+        ]
+        always = [re.escape(Path(os.path.relpath(file)).as_posix()) for file in files]
+        for path in (Path(os.path.relpath(config)), real_config):
+            folder = re.escape(path.as_posix().removesuffix(path.name))
+            always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?\.evalshift/.*"]
+        expression = "|".join([*always, r"\.github/workflows/.*", ""])
+        return PathFilter((*self.rules, (re.compile(expression, re.DOTALL), True)))
+
+    def matches(self, path: str) -> bool:
+        """The last rule that fits decides."""
+        for pattern, included in reversed(self.rules):
+            if pattern.fullmatch(path):
+                return included
+        return False
+
+
+def parse_filter(text: str) -> PathFilter | None:
+    rules = []
+    for line in text.splitlines():
+        # People paste the list from `on.pull_request.paths`, dashes, quotes and comments included.
+        glob = re.sub(r"^\s*-\s+|(^|\s)#.*", "", line).strip().strip("'\"")
+        if glob.startswith("!"):
+            rules.append((_compile(glob[1:]), False))
+        elif glob:
+            # A space or comma may be part of a name or stand between globs. Either reading runs.
+            readings = {glob, *re.split(r"(?<!\\)[\s,]+(?![^\[]*\])", glob)} - {""}
+            rules += [(_compile(reading.strip("'\"")), True) for reading in sorted(readings)]
+    if rules and not any(included for _, included in rules):
+        rules.insert(0, (_compile("**"), True))  # only `!` rules: every other path matches
+    return PathFilter(tuple(rules)) if rules else None
+
+
+def _compile(glob: str) -> re.Pattern[str]:
+    if (glob.startswith("[") and "," in glob) or re.search(r"\{.*,.*\}", glob):
+        raise Stop(
+            f"input 'paths' has several globs on one line: {glob}",
+            "Write one glob per line. GitHub's filter syntax has no lists and no {a,b}.",
+        )
+    tokens = _TOKEN.findall(re.sub(r"^\.?/", "", glob).rstrip("/"))
+    expression = "".join(map(_translate, tokens))
+    # GitHub matches nothing for a bare folder, which here would skip every pull request.
+    if "*" not in glob or glob.endswith("/"):
+        expression += "(?:/.*)?"
+    try:
+        return re.compile(expression, re.DOTALL)
+    except re.error as error:
+        raise Stop(
+            f"input 'paths' has a glob that cannot be read: {glob} ({error.msg})",
+            "Escape a literal ?, + or [ with a backslash.",
+        ) from None
+
+
+def _translate(token: str) -> str:
+    if token == "**/":
+        return "(?:.*/)?"
+    if token.startswith("*"):
+        return "(?:[^/]*)" if token == "*" else "(?:.*)"
+    if token in ("?", "+") or (token.startswith("[") and len(token) > 1):
+        return token
+    return re.escape(token[-1])

@@ -1,0 +1,1 @@
+"""JSON requests, and the replies of GitHub and hosted EvalShift as values."""

@@ -1,0 +1,89 @@
+"""Talks to the Actions runner: the log, annotations, masks, outputs and the job summary."""
+
+import re
+import secrets
+import signal
+import sys
+from collections.abc import Mapping
+from types import FrameType
+
+from evalshift_ci.errors import Cancelled
+from evalshift_ci.redaction import learn_secrets, redact
+
+SUMMARY_LIMIT = 1_000_000
+
+_OUTPUTS, _SUMMARY = "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f]")
+_files: dict[str, str] = {}
+
+
+def connect(variables: Mapping[str, str]) -> None:
+    """Called once, where a program starts."""
+    learn_secrets(variables)
+    _files.update({name: variables.get(name, "") for name in (_OUTPUTS, _SUMMARY)})
+
+
+def harmless(text: str) -> str:
+    """Text with no secret in it and nothing that the runner reads as a command."""
+    lines = redact(_TERMINAL_CODES.sub("", text)).replace("##[", "## [").splitlines()
+    return "\n".join(re.sub(r"^(\W*?):(?=:)", r"\1: ", line) for line in lines)
+
+
+def log(text: str) -> None:
+    print(harmless(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(harmless(f"warning: {text}"), file=sys.stderr, flush=True)
+
+
+def _escape(data: str) -> str:
+    return data.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def annotate(level: str, message: str, title: str = "EvalShift") -> None:
+    title = _escape(title).replace(":", "%3A").replace(",", "%2C")
+    print(f"::{level} title={title}::{_escape(harmless(message))}", flush=True)
+
+
+def mask(secret: str) -> None:
+    for line in secret.splitlines():
+        if line.strip():
+            print(f"::add-mask::{_escape(line.strip())}", flush=True)
+
+
+def _append(variable: str, text: str) -> None:
+    if path := _files.get(variable):
+        with open(path, "a", encoding="utf-8", errors="replace", newline="\n") as file:
+            file.write(text)
+
+
+def set_outputs(outputs: Mapping[str, str]) -> None:
+    entries = []
+    for name, value in outputs.items():
+        if re.search(r"[\r\n]", value):
+            delimiter = secrets.token_hex(16)
+            entries.append(f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
+        else:
+            entries.append(f"{name}={value}\n")
+    _append(_OUTPUTS, "".join(entries))
+
+
+def add_summary(markdown: str) -> None:
+    _append(_SUMMARY, markdown + "\n")
+
+
+def raise_on_cancel() -> None:
+    """Turn the runner's first signal into `Cancelled`, and let the report outlive the second."""
+
+    def cancel(_number: int, _frame: FrameType | None) -> None:
+        ignore_cancel()
+        raise Cancelled
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, cancel)
+
+
+def ignore_cancel() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,1 +1,0 @@
-"""What the entry scripts share. Nothing here imports them."""
