@@ -35,7 +35,8 @@ inputs:
     default: ""
   paths:
     description: >-
-      Globs, one per line. A pull request that changes no matching file is skipped.
+      `auto`, globs, or both, one per line. A pull request is skipped if it changes no matching
+      file and none that the config names.
     default: ""
   evalshift-version:
     description: >-
@@ -54,6 +55,33 @@ inputs:
       Largest share of a model's calls, or of a blocking evaluator's pairs, that may give no
       result. Above it the run could not be evaluated.
     default: "0.05"
+  compare-base:
+    description: >-
+      Whether a pull request's answers are compared with its base's.
+    default: "true"
+  max-drop:
+    description: >-
+      Largest share of the compared examples by which worse ones may clearly outnumber better ones,
+      against the base.
+    default: "0.05"
+  min-pass-rate:
+    description: >-
+      Least share of the answers that must pass each blocking evaluator with an absolute score.
+      Off when empty.
+    default: ""
+  recheck:
+    description: >-
+      Whether examples that may have failed by chance are asked again before they block a merge.
+    default: "true"
+  accept-label:
+    description: >-
+      Label by which someone with write access accepts a commit's regression against the base.
+      Off when empty.
+    default: ""
+  stall-minutes:
+    description: >-
+      Minutes with no call finished after which the run is stopped.
+    default: "10"
   require-policy:
     description: >-
       Whether a run with no `migration_policy` fails the job, under `fail-on: policy`.
@@ -89,11 +117,12 @@ inputs:
     default: "auto"
   cache:
     description: >-
-      Whether model responses are replayed between pushes to one pull request.
-    default: "true"
+      Whether answers are replayed between pushes to one pull request: `true`, `false`, or `auto`
+      for all but an endpoint on the runner.
+    default: "auto"
   github-token:
     description: >-
-      Token for the comment, the statuses and `paths`. When empty, none of them is used.
+      Token for the comment, the statuses, `paths` and fetching the base.
     default: ${{ github.token }}
   repo-private:
     description: >-
@@ -112,8 +141,8 @@ outputs:
     value: ${{ steps.abandon.outputs.verdict || steps.run.outputs.verdict || steps.prepare.outputs.verdict }}
   regression_count:
     description: >-
-      Regressions against the baseline, summed over the suites. 0 with no baseline; empty when a
-      diff was unavailable.
+      Regressions in the hosted diff, or else examples worse than on the base, summed over the
+      suites. Empty when a diff was unavailable.
     value: ${{ steps.abandon.outputs.regression_count || steps.run.outputs.regression_count || steps.prepare.outputs.regression_count }}
   run_url:
     description: >-
@@ -129,7 +158,7 @@ outputs:
     value: ${{ steps.abandon.outputs.run_id || steps.run.outputs.run_id || steps.prepare.outputs.run_id }}
   cost_usd:
     description: >-
-      Dollars spent on live source and target calls.
+      Dollars spent on live calls, those of judges included.
     value: ${{ steps.abandon.outputs.cost_usd || steps.run.outputs.cost_usd || steps.prepare.outputs.cost_usd }}
   report_path:
     description: >-
@@ -138,7 +167,8 @@ outputs:
   results:
     description: >-
       JSON list with one entry per suite: `suite`, `verdict`, `conclusion`, `reason`,
-      `regression_count`, `cost_usd`, `run_id`, `run_url`, `diff_url`, `report_path`.
+      `regression_count`, `cost_usd`, `run_id`, `run_url`, `diff_url`, `report_path` and
+      `comparisons`.
     value: ${{ steps.abandon.outputs.results || steps.run.outputs.results || steps.prepare.outputs.results }}
 
 runs:
@@ -171,6 +201,12 @@ runs:
         INPUT_PYTHON_VERSION: ${{ inputs.python-version }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_ERROR_RATE: ${{ inputs.max-error-rate }}
+        INPUT_COMPARE_BASE: ${{ inputs.compare-base }}
+        INPUT_MAX_DROP: ${{ inputs.max-drop }}
+        INPUT_MIN_PASS_RATE: ${{ inputs.min-pass-rate }}
+        INPUT_RECHECK: ${{ inputs.recheck }}
+        INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
+        INPUT_STALL_MINUTES: ${{ inputs.stall-minutes }}
         INPUT_REQUIRE_POLICY: ${{ inputs.require-policy }}
         INPUT_REQUIRE_VERDICT: ${{ inputs.require-verdict }}
         INPUT_BRANCH: ${{ inputs.branch }}
@@ -220,6 +256,12 @@ runs:
         INPUT_PYTHON_VERSION: ${{ inputs.python-version }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_ERROR_RATE: ${{ inputs.max-error-rate }}
+        INPUT_COMPARE_BASE: ${{ inputs.compare-base }}
+        INPUT_MAX_DROP: ${{ inputs.max-drop }}
+        INPUT_MIN_PASS_RATE: ${{ inputs.min-pass-rate }}
+        INPUT_RECHECK: ${{ inputs.recheck }}
+        INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
+        INPUT_STALL_MINUTES: ${{ inputs.stall-minutes }}
         INPUT_REQUIRE_POLICY: ${{ inputs.require-policy }}
         INPUT_REQUIRE_VERDICT: ${{ inputs.require-verdict }}
         INPUT_BRANCH: ${{ inputs.branch }}
@@ -233,7 +275,7 @@ runs:
         INPUT_REPO_PRIVATE: ${{ inputs.repo-private }}
 
     - name: Save this pull request's responses
-      if: always() && steps.prepare.outputs.responses-key != '' && steps.run.outputs.keep-responses != 'false'
+      if: always() && steps.prepare.outputs.responses-key != '' && steps.run.outputs.new-responses == 'true'
       continue-on-error: true
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
@@ -260,6 +302,12 @@ runs:
         INPUT_PYTHON_VERSION: ${{ inputs.python-version }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_ERROR_RATE: ${{ inputs.max-error-rate }}
+        INPUT_COMPARE_BASE: ${{ inputs.compare-base }}
+        INPUT_MAX_DROP: ${{ inputs.max-drop }}
+        INPUT_MIN_PASS_RATE: ${{ inputs.min-pass-rate }}
+        INPUT_RECHECK: ${{ inputs.recheck }}
+        INPUT_ACCEPT_LABEL: ${{ inputs.accept-label }}
+        INPUT_STALL_MINUTES: ${{ inputs.stall-minutes }}
         INPUT_REQUIRE_POLICY: ${{ inputs.require-policy }}
         INPUT_REQUIRE_VERDICT: ${{ inputs.require-verdict }}
         INPUT_BRANCH: ${{ inputs.branch }}
@@ -273,7 +321,7 @@ runs:
         INPUT_REPO_PRIVATE: ${{ inputs.repo-private }}
 
     - name: Save the CLI
-      if: ${{ !cancelled() && steps.run.outputs.built-cli == 'true' }}
+      if: ${{ !cancelled() && steps.run.outputs.built-cli == 'true' && steps.prepare.outputs.may-save-cli == 'true' }}
       continue-on-error: true
       uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:

@@ -3,29 +3,39 @@
 Usage: evalshift_action.py [prepare | run | abandon]
 
 action.yml runs `prepare`, restores the caches, then runs `run`; `abandon` reports for a job that
-ended before either could. With no argument it is `prepare` and `run` together.
+ended before either could. With no argument it is `prepare` and `run` together. `local` is the
+`evalshift-action` command.
 """
 
+import math
 import os
 import random
 import re
 import secrets
-import shlex
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from evalshift_ci import runner
-from evalshift_ci.cli import byte_order_marks, failures, install, responses, run_files
+from evalshift_ci import redaction, runner
+from evalshift_ci.cli import failures, install, odd_files, responses, run_files
+from evalshift_ci.cli.asking import Asker
 from evalshift_ci.cli.process import Cli, Finished, job_environment
-from evalshift_ci.cli.progress import Progress
-from evalshift_ci.cli.toolsets import gather_toolsets, toolsets_prefix
-from evalshift_ci.compare import slices
+from evalshift_ci.cli.toolsets import gather_toolsets
+from evalshift_ci.compare import base as bases
+from evalshift_ci.compare import pairing, scores, tallies
+from evalshift_ci.compare.base import Base
+from evalshift_ci.compare.comparison import compare
+from evalshift_ci.compare.derived import Bench
+from evalshift_ci.compare.pairing import Pair
+from evalshift_ci.compare.plan import Plan, plan_change, read_base, without_lasting_faults
+from evalshift_ci.compare.recheck import recheck
 from evalshift_ci.errors import (
     ABANDONED,
     CANCELLED,
@@ -36,17 +46,21 @@ from evalshift_ci.errors import (
     Stop,
     as_problem,
 )
-from evalshift_ci.job.config import Config, check_evaluators, read_config, select_suites
-from evalshift_ci.job.event import Context, check_checkout, read_context
+from evalshift_ci.job import checks, flags
+from evalshift_ci.job.config import Config, read_config, select_suites
+from evalshift_ci.job.event import LOCAL, Context, check_checkout, local_context, read_context
+from evalshift_ci.job.git import Git, GitError
 from evalshift_ci.job.inputs import (
     DIFF_MODES,
     Inputs,
     Settings,
     check_ready_to_run,
+    no_secrets,
     read_inputs,
     read_settings,
     warn_about_inputs,
 )
+from evalshift_ci.job.project import Project, names_in, read_project, read_workspace, suite_file
 from evalshift_ci.redaction import redact, scrub_directory
 from evalshift_ci.remote import github as replies
 from evalshift_ci.remote import hosted, transport
@@ -55,15 +69,24 @@ from evalshift_ci.remote.transport import Api, RequestError
 from evalshift_ci.render import annotations, figures, job_report, statuses
 from evalshift_ci.render import comment as comments
 from evalshift_ci.results import (
+    CALL_BUDGETS,
+    COST,
+    LATENCY,
     NO_POLICY,
+    OVERALL,
+    Budget,
+    Change,
+    Check,
+    Comparison,
     Decision,
     Findings,
     Gate,
     JobResult,
-    Run,
-    SliceCheck,
+    Spend,
+    Split,
     Suite,
     SuiteResult,
+    Tally,
     Verdict,
     leading_result,
 )
@@ -73,8 +96,6 @@ PUSH_SECONDS = 300.0
 PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
 # Below this many errors a run finishes, so that its counts are complete.
 EARLY_STOP_ERRORS = 100
-# The CLI confirms these at any sample size, so a slice has them only if it sets them itself.
-CALL_BUDGETS = ("max_cost_increase", "max_latency_increase")
 LISTED_FILES_LIMIT = 3000
 OPENING_SECONDS = 15.0
 PUBLISH_SECONDS = 120.0
@@ -83,18 +104,33 @@ CANCELLED_PUBLISH_SECONDS = 3.0
 STAGGER_SECONDS = 0.25
 MAX_ROUNDS = 20
 
+NET_DROP_P = 0.01
+# Stricter, as chance gets one try in each of a job's comparisons.
+LOPSIDED_P = 0.005
+# The CLI's own bars, for a group whose rows drop alike and so get no test from it.
+GROUP_DROP_P, GROUP_DROP_EFFECT, SMALLEST_GROUP = 0.05, 0.5, 5
+SMALLEST_HARNESS = 4
+
 RUNNING = Gate(Verdict.RUNNING, False, "the suite is running")
 REFUSED = "GitHub refused the full report. It is in the job summary."
-SKIPPED = Gate(Verdict.SKIPPED, False, "no changed file matches 'paths'")
+SKIPPED = Gate(Verdict.SKIPPED, False, "skipped, as no changed file matches 'paths'")
+
+Report = Callable[[Sequence[SuiteResult], bool], None]
 
 
 @dataclass(frozen=True)
 class Job:
+    inputs: Inputs
     settings: Settings
     context: Context
     config: Config
     cli: Cli
+    store: responses.Store
     hosted: Api
+    work: Path
+    base: Base | None
+    served_here: bool
+    accepted_by: str
 
 
 def main(step: str, variables: Mapping[str, str]) -> int:
@@ -102,8 +138,32 @@ def main(step: str, variables: Mapping[str, str]) -> int:
     inputs = read_inputs(variables)
     for name in ("token", "github-token"):
         runner.mask(inputs[name])
-    runner.raise_on_cancel()
+    redaction.spare([inputs["config"], inputs["suite"], inputs["suite-name"], os.getcwd()])
     context = read_context(variables, inputs)
+    gate = conduct(step, inputs, context, lambda results, text: publish(results, context, text))
+    return int(bool(gate and gate.blocks))
+
+
+def local(arguments: Sequence[str] | None = None) -> int:
+    use_utf8()
+    given, variables = flags.parse_flags(arguments), dict(os.environ)
+    runner.connect({k: v for k, v in variables.items() if not k.startswith("GITHUB_")}, True)
+    context = local_context(variables, given.inputs, given.base, flags.cache_folder(variables))
+    shutil.rmtree(reports_folder(context), ignore_errors=True)
+
+    def show(results: Sequence[SuiteResult], show_text: bool) -> None:
+        gate = job_gate(results)
+        text = runner.harmless(job_report.for_terminal(gate, results, show_text))
+        print(job_report.outputs(gate, results)["results"] if given.as_json else f"\n{text}")
+
+    gate = conduct("", given.inputs, context, show)
+    assert gate
+    return {"success": 0, "failure": 1, "error": 2}[gate.state]
+
+
+def conduct(step: str, inputs: Inputs, context: Context, report: Report) -> Gate | None:
+    """None after a `prepare` that leaves the result to `run`."""
+    runner.raise_on_cancel()
     settings = None
     with ExitStack() as afterwards:
         try:
@@ -113,47 +173,77 @@ def main(step: str, variables: Mapping[str, str]) -> int:
             if step != "run" and not prepare(inputs, settings, context):
                 results = [SuiteResult(Findings(Suite()), SKIPPED)]
             elif step == "prepare":
-                return 0
+                return None
             else:
-                findings = run_suites(start_job(settings, context, afterwards))
-                results = [SuiteResult(found, gate(found, settings)) for found in findings]
+                results = run_suites(start_job(inputs, settings, context, afterwards))
         except (Exception, Cancelled) as error:
             problem = as_problem(error)
             results = [SuiteResult(Findings(Suite(), problem=problem), could_not_evaluate(problem))]
-        publish(results, context, show_text=bool(settings and settings.show_examples))
-    return int(job_gate(results).blocks)
+        report(results, bool(settings and settings.show_examples))
+    return job_gate(results)
 
 
-def run_suites(job: Job) -> list[Findings]:
-    done: list[Findings] = []
+def run_suites(job: Job) -> list[SuiteResult]:
+    done: list[SuiteResult] = []
     for suite in select_suites(job.settings, job.config):
-        if refused := next((f for f in done if f.problem and f.problem.repeats), None):
+        earlier = (result.findings for result in done)
+        if refused := next((f for f in earlier if f.problem and f.problem.repeats), None):
             kind = Stop if refused.failure else Shortfall
             problem = kind(f"not run, after the refusal in {refused.suite.label}")
-            done.append(Findings(suite, problem=problem))
+            done.append(judge(Findings(suite, problem=problem), job.settings))
         else:
             done.append(evaluate(job, suite))
     runner.ignore_cancel()  # the results are paid for, and moments from being reported
     job.cli.stop()
-    responses.leave_for_saving(job.context, done)
+    if job.store.close(judged=not any(result.findings.problem for result in done)):
+        runner.set_outputs({"new-responses": "true"})
     return done
 
 
-def evaluate(job: Job, suite: Suite) -> Findings:
+def evaluate(job: Job, suite: Suite) -> SuiteResult:
+    folder = Path(tempfile.mkdtemp(dir=job.work))
+    asker = Asker(job.cli, job.store, job.config, folder, job.settings.stall_minutes)
+    base = job.context.base_branch if job.context.gates_a_merge else ""
+    command = flags.command_line(job.inputs, base, suite.name) if job.context.repository else ""
+    findings = Findings(suite, command, job.served_here, accepted_by=job.accepted_by)
+    bench = None
+    try:
+        for known, bench in investigate(job, findings, asker):  # noqa: B007
+            findings = known
+    except (Exception, Cancelled) as error:
+        findings = replace(findings, problem=as_problem(error))
+    result = judge(replace(findings, spend=asker.spend), job.settings)
+    return with_report(job, bench, result) if bench else result
+
+
+def investigate(
+    job: Job, findings: Findings, asker: Asker
+) -> Iterator[tuple[Findings, Bench | None]]:
+    """Yields what is known after each step, so that a later failure loses none of it."""
+    head = read_project(job.config, findings.suite, read_workspace, toolsets_folder(job))
+    redaction.spare(names_in(head))
     if is_sure_to_fail_ungated(job):
-        return Findings(suite, decision=NO_POLICY)
-    stages = [preflight, run_suite, check_slices]
-    if job.settings.hosted:
-        stages += [push, fetch_diff, fetch_policy_check]
-    findings = Findings(suite)
-    for stage in stages:
-        try:
-            findings = stage(job, findings)
-        except (Exception, Cancelled) as error:
-            findings = replace(findings, problem=as_problem(error))
-        if findings.problem:
-            break
-    return slices.with_own_figures(findings)
+        yield replace(findings, decision=NO_POLICY), None
+        return
+    preflight(job, head, findings.suite)
+    base = base_suite(job, head, findings.suite)
+    if has_nothing_to_judge(job, head, base):
+        yield replace(findings, change=Change(job.base.commit) if job.base else None), None
+        return
+    bench = validate(job, head, findings.suite, asker)
+    own, plan = choose_pairs(job, bench, base)
+    yield (findings := replace(findings, change=plan.change)), None
+    yield (findings := ask_head(job, bench, findings, own, plan)), None
+    stop_over_error_rate(findings.calls, job.settings)
+    findings, plan = ask_base(bench, findings, plan)
+    yield findings, None
+    stop_over_error_rate(findings.calls, job.settings)
+    yield (findings := compare_all(job, bench, findings, own, plan)), bench
+    stop_if_unsound(findings, job.settings)
+    if findings.recorded:
+        keep_run(job, bench, findings.recorded)
+    for stage in (push, fetch_diff, fetch_policy_check) if job.settings.hosted else ():
+        yield (findings := stage(job, findings)), bench
 
 
 # 1. Preflight
@@ -162,6 +252,7 @@ def evaluate(job: Job, suite: Suite) -> Findings:
 def prepare(inputs: Inputs, settings: Settings, context: Context) -> bool:
     """All that comes before the install. False when `paths` skips this pull request."""
     warn_about_inputs(inputs, settings)
+    record_acceptance(settings, context)
     if changes_nothing_relevant(settings, context):
         return False
     check_ready_to_run(settings, context.secrets_withheld_from)
@@ -169,17 +260,19 @@ def prepare(inputs: Inputs, settings: Settings, context: Context) -> bool:
     if github := github_api(context, OPENING_SECONDS):
         with suppress(RequestError):  # the final status will say what is wrong
             set_statuses(github, context, statuses.own_result(context, RUNNING))
-    responses.clear_unless_measured_here(settings, context)
     environment = f"evalshift-cli-{install.identity(settings.version)}-"
-    prefix = responses.key_prefix(settings, context)
+    # Jobs that save under one key get a warning each.
+    unique = secrets.token_hex(8)
+    prefix = responses.key_prefix(context) if settings.cache and context.keeps_responses else ""
     runner.set_outputs(
         {
             "cli-path": str(cli_directory(settings, context)),
             "cli-prefix": environment,
-            "cli-key": f"{environment}{context.attempt.run}",
-            "responses-path": str(responses.response_file(context)),
-            "responses-prefix": "" if context.attempt.number > 1 else prefix,
-            "responses-key": prefix and prefix + secrets.token_hex(8),
+            "cli-key": environment + unique,
+            "may-save-cli": str(context.may_save_cli).lower(),
+            "responses-path": str(responses.folder(context)),
+            "responses-prefix": prefix,
+            "responses-key": prefix and prefix + unique,
         }
     )
     return True
@@ -206,18 +299,21 @@ def changes_nothing_relevant(settings: Settings, context: Context) -> bool:
 
 def is_sure_to_fail_ungated(job: Job) -> bool:
     """A hosted project may have a policy of its own. Without one, only the config can."""
-    settings = job.settings
-    required = settings.fail_on == "policy" and (
-        settings.require_policy or settings.require_verdict
-    )
-    return required and not settings.hosted and not job.config.has_policy
+    settings, (source, target) = job.settings, job.config.models
+    if settings.hosted and source != target:
+        return False
+    required = settings.require_policy or (settings.require_verdict and source != target)
+    return required and not job.config.has_policy
 
 
-def preflight(job: Job, findings: Findings) -> Findings:
-    settings, project = job.settings, job.config.project
-    check_evaluators(job.config, findings.suite)
+def preflight(job: Job, head: Project, suite: Suite) -> None:
+    settings, project = job.settings, job.config.values.raw("project")
+    checks.check_files(head)
+    checks.check_evaluators(head, needs_absolute=settings.min_pass_rate is not None)
+    if settings.fail_on not in DIFF_MODES and not head.faults:
+        checks.check_slice_names(head, suite)
     if not settings.hosted:
-        return findings
+        return
     if not project:
         raise Stop(
             f"'{settings.config}' has no project:, so the run could not be pushed",
@@ -232,7 +328,6 @@ def preflight(job: Job, findings: Findings) -> Findings:
         job.hosted.send("POST", "/runs/preflight", plan)
     except RequestError as error:
         heed_preflight(error, settings, project)
-    return findings
 
 
 def heed_preflight(error: RequestError, settings: Settings, project: str) -> None:
@@ -269,6 +364,133 @@ def heed_preflight(error: RequestError, settings: Settings, project: str) -> Non
         runner.warn(f"plan preflight skipped: {hosted.failure(error)}")
 
 
+def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
+    """The commit that the checkout was merged onto, else the fork point, and a way to read it."""
+    if not (settings.compare_base and context.gates_a_merge):
+        return None
+    git = Git(Path(settings.config).parent, context.variables)
+    root = git.root()
+    git = replace(git, folder=root or Path())
+    if context.event_name == LOCAL:
+        return local_base(git, root, context.base_commit)
+    event_commit = context.variables.get("GITHUB_SHA", "")
+    if root and not (root.samefile(".") or git.commit(context.commit) or git.commit(event_commit)):
+        return Base("", why_not="the config is in another repository than the pull request's")
+    github = github_api(context, transport.REQUEST_SECONDS)
+    try:
+        commit = base_commit(context, git if root else None, github)
+        if root and git.commit(commit):
+            return Base(commit, bases.reader(git, commit, root))
+        try:
+            tokens = {context.variables.get("GITHUB_SERVER_URL", ""): context.github_token}
+            copy = bases.fetched(git, commit, work / "base", tokens) if root else None
+        except GitError:
+            if not github:
+                raise
+            copy = None
+        if root and copy:
+            return Base(commit, cache(bases.reader(copy, commit, root)))
+        return Base(commit, cache(contents_reader(context, commit, root or Path.cwd())))
+    except (GitError, RequestError) as error:
+        raise no_base(error) from None
+
+
+def no_base(error: Exception) -> Shortfall:
+    fix = "Give the job contents: read, then re-run it. To gate without the base, set "
+    cause = "the base could not be fetched"
+    return Shortfall(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
+
+
+def local_base(git: Git, root: Path | None, name: str) -> Base:
+    # The branch here may be behind the one that it was pulled from.
+    tips = list(filter(None, map(git.commit, (name, f"origin/{name}"))))
+    commit = root and tips and git.answer("merge-base", "HEAD", *tips)
+    if not (root and commit):
+        cause = f"'{name}' is no branch or commit that this one comes from"
+        fix = "Name one with --base, fetch it, or use --compare-base false."
+        raise Stop(cause if root else "this folder is not in a git repository", fix)
+    return Base(commit, bases.reader(git, commit, root))
+
+
+def base_commit(context: Context, git: Git | None, github: Api | None) -> str:
+    named, merge = context.base_commit, context.variables.get("GITHUB_SHA", "")
+    if context.event_name == "merge_group" and named:
+        return named
+    held = git.commit("HEAD") if git else ""
+    if git and held != context.commit:
+        # A step may have committed on top of the merge.
+        for commit in (held, merge):
+            parents = git.parents(commit)
+            if len(parents) == 2 and (parents[1] == context.commit or commit == merge):
+                return parents[0]
+    if git and named and (fork_point := git.answer("merge-base", named, context.commit)):
+        return fork_point
+    if not github:
+        raise RequestError(
+            "the checkout does not name it, and there is no github-token to ask with"
+        )
+    if not git and merge != context.commit:
+        merged = github.get(f"{repo(context)}/git/commits/{merge}").objects("parents")
+        found = merged[0].raw("sha") if len(merged) == 2 else ""
+    else:
+        span = f"{named or quote(context.base_branch)}...{context.commit}"
+        found = github.get(f"{repo(context)}/compare/{span}?per_page=1")["merge_base_commit"].raw(
+            "sha"
+        )
+    if not re.fullmatch(r"[0-9a-f]{40,64}", found):
+        raise RequestError("the reply names no base commit")
+    return found
+
+
+def contents_reader(context: Context, commit: str, root: Path) -> Callable[[Path], bytes | None]:
+    """Reads the base through GitHub's API, where git cannot."""
+    github = github_api(context, math.inf)
+    if not github:
+        raise RequestError("git cannot fetch it, and there is no github-token to ask with")
+    # A token that may not read the files gets 404 for each, as if they were new.
+    if not github.get(f"{repo(context)}/git/commits/{commit}").raw("sha"):
+        raise RequestError("the reply names no commit")
+
+    def read(path: Path) -> bytes | None:
+        if (name := bases.in_repository(path, root)) is None:
+            return None
+        try:
+            entry = github.get(f"{repo(context)}/contents/{quote(name)}?ref={commit}")
+        except RequestError as error:
+            if error.status != 404:
+                raise
+            return None
+        if (content := replies.file_content(entry)) is None:
+            content = replies.file_content(
+                github.get(f"{repo(context)}/git/blobs/{entry.raw('sha')}")
+            )
+        if content is None:
+            raise RequestError(f"the reply does not hold {name}")
+        return content
+
+    return read
+
+
+def base_suite(job: Job, head: Project, suite: Suite) -> Project | Plan:
+    if job.base is None:
+        return Plan()
+    try:
+        return read_base(job.base, head, suite, job.cli.directory, toolsets_folder(job))
+    except (GitError, RequestError) as error:
+        raise no_base(error) from None
+
+
+def wants_every_answer(job: Job) -> bool:
+    return job.settings.hosted or job.settings.min_pass_rate is not None or job.served_here
+
+
+def has_nothing_to_judge(job: Job, head: Project, base: Project | Plan) -> bool:
+    """Known without starting the CLI: one model, and the base's very files or no base."""
+    source, target = job.config.models
+    is_sound = bool(source and head.examples and not head.faults)
+    return is_sound and source == target and not wants_every_answer(job) and base in (head, Plan())
+
+
 # 2. The CLI
 
 
@@ -276,9 +498,18 @@ def cli_directory(settings: Settings, context: Context) -> Path:
     return context.scratch / f"cli-{settings.version}"
 
 
-def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
+def toolsets_folder(job: Job) -> Path:
+    return Path(job.context.variables.get("EVALSHIFT_DIR") or ".evalshift")
+
+
+def reports_folder(context: Context) -> Path:
+    """Not under `.evalshift`, as upload-artifact leaves hidden folders out."""
+    return context.scratch / "reports" / context.job_id
+
+
+def cli_environment(settings: Settings, context: Context, work: Path) -> dict[str, str]:
     environment = job_environment(context.variables, context.github_token)
-    environment |= responses.private_home(context)
+    environment |= responses.private_home(work / "home")
     # Wide enough that the CLI prints the run's URL on one line.
     environment["COLUMNS"] = "512"
     # NumPy's idle worker threads spin while the CLI starts, and its arrays are tiny.
@@ -287,25 +518,44 @@ def cli_environment(settings: Settings, context: Context) -> dict[str, str]:
         environment |= {"EVALSHIFT_HOST": settings.host, "EVALSHIFT_TOKEN": settings.token}
     if context.branch:
         environment["GITHUB_HEAD_REF"] = context.branch
-    if context.event_name == "pull_request_target":
+    if context.event_name == "pull_request_target" or not context.gates_a_merge:
         environment["GITHUB_SHA"] = context.commit
     usual = Path(environment.get("EVALSHIFT_DIR") or ".evalshift")
-    if toolsets := gather_toolsets(settings.config, usual, context.scratch / "toolsets"):
+    if toolsets := gather_toolsets(settings.config, usual, work / "toolsets"):
         environment["EVALSHIFT_DIR"] = str(toolsets)
     return environment
 
 
-def start_job(settings: Settings, context: Context, afterwards: ExitStack) -> Job:
-    cli = Cli(cli_directory(settings, context), cli_environment(settings, context))
+def start_job(inputs: Inputs, settings: Settings, context: Context, afterwards: ExitStack) -> Job:
+    context.scratch.mkdir(parents=True, exist_ok=True)
+    work = Path(tempfile.mkdtemp(prefix="work-", dir=context.scratch))
+    afterwards.callback(shutil.rmtree, work, ignore_errors=True)
+    cli = Cli(cli_directory(settings, context), cli_environment(settings, context, work))
     afterwards.callback(cli.stop)
     install.start_cli(cli, settings.version, context.variables, afterwards)
-    responses.discard_if_damaged(context)
     config = read_config(settings.config, cli.directory)
-    files = [Path(settings.suite), *config.named_files]
-    afterwards.enter_context(byte_order_marks.set_aside(files))
-    if not config.caches_responses:
-        runner.set_outputs({"keep-responses": "false"})
-    return Job(settings, context, config, cli, Api(settings.host, settings.token))
+    suites = [suite_file(config, Suite(name)) for name in config.suites.values]
+    afterwards.enter_context(
+        odd_files.set_aside([Path(settings.suite), *suites], config.named_files)
+    )
+    served_here = not settings.trusts_local_endpoints and responses.is_served_here(
+        config.models, context.variables
+    )
+    replays = settings.cache and config.values["defaults"].flag("cache") is not False
+    store = responses.Store(context, settings.version, replays and not served_here)
+    return Job(
+        inputs=inputs,
+        settings=settings,
+        context=context,
+        config=config,
+        cli=cli,
+        store=store,
+        hosted=Api(settings.host, settings.token),
+        work=work,
+        base=find_base(settings, context, work),
+        served_here=served_here,
+        accepted_by=find_acceptance(settings, context),
+    )
 
 
 def selection(job: Job, suite: Suite) -> list[str]:
@@ -313,37 +563,134 @@ def selection(job: Job, suite: Suite) -> list[str]:
     return ["--config", job.settings.config, *chosen]
 
 
-def run_suite(job: Job, findings: Findings) -> Findings:
-    progress = Progress()
-
-    def watch() -> None:
-        progress.update()
-        if progress.ledger:
-            stop_if_wasteful(job, progress.ledger)
-
+def validate(job: Job, head: Project, suite: Suite, asker: Asker) -> Bench:
+    """Starts the CLI on the project as a user would, and stops it at its first call."""
+    runs = asker.new_folder()
     # `all` is the one name for `compare` that every release answers to.
-    arguments = ["all", "--yes", *selection(job, findings.suite)]
-    command = shlex.join(["evalshift", *arguments])
-    findings = replace(findings, command=toolsets_prefix(job.settings.config) + command)
-    runner.log(f"Running {command}")
+    arguments = ["all", "--yes", *selection(job, suite), "--runs-base", str(runs)]
     try:
-        finished = job.cli.run(arguments, watch=watch)
-        watch()
-        if finished.code:
-            raise failures.cli_failure(finished, command)
-        if not progress.settle_on(last_match(r"run +(r_\S+)", finished)):
-            raise ActionError(f"no local EvalShift runs found in {run_files.RUNS.resolve()}")
-    except (ActionError, Cancelled) as error:
-        findings = replace(findings, problem=as_problem(error))
-    progress.update()
-    if progress.ledger is None:
-        return findings
-    scrub_directory(progress.ledger.directory)
-    run = progress.ledger.run_so_far()
-    if findings.problem:
-        return replace(findings, run=run)
-    scored = run_files.read_scored(run, job.config.has_policy)
-    return with_scored_run(findings, scored, job.settings)
+        state = asker.probe(arguments, runs)
+    except ActionError as error:
+        if job.context.secrets_withheld_from and "missing API key" in error.evidence:
+            cause = "a provider's API key is missing"
+            raise no_secrets(cause, job.context.secrets_withheld_from) from None
+        raise
+    for fault in head.faults.values():
+        raise ActionError(f"the suite cannot be read: {fault}", "Correct the file.")
+    redaction.spare(state["models"].raw(role) for role in ("source", "target"))
+    asker.toolsets |= head.toolsets
+    bench = Bench(asker, head, state.values)
+    bench.check_schemas()
+    return bench
+
+
+def choose_pairs(job: Job, bench: Bench, base: Project | Plan) -> tuple[list[Pair], Plan]:
+    """The pairs of the pull request's own run, and those that it is judged against the base by."""
+    bodies = pairing.request_bodies(bench.project)
+    if isinstance(base, Project):
+        assert job.base
+        bench.asker.toolsets |= base.toolsets
+        base = plan_change(bench, job.base.commit, base, bodies)
+    if bench.models[0] == bench.models[1] and not wants_every_answer(job):
+        bodies = {place: body for place, body in bodies.items() if place[0] in base.new_prompts}
+    return pairing.pairs(bodies, bodies, bench.models, bench.samples), base
+
+
+def ask_head(job: Job, bench: Bench, findings: Findings, own: list[Pair], plan: Plan) -> Findings:
+    asker = bench.asker
+    requests = [*pairing.requests_of(own), *(p.after for pairs in plan.changed for p in pairs)]
+    by_model = {
+        model: [r for r in dict.fromkeys(requests) if r.model == model] for model in bench.models
+    }
+    most = max(map(len, by_model.values()))
+    asker.ask(requests, max(EARLY_STOP_ERRORS, job.settings.max_error_rate * most))
+    counts, warnings = [], []
+    for role, (model, asked) in zip(("source", "target"), by_model.items(), strict=False):
+        answers = [asker.answers[request] for request in asked if request in asker.answers]
+        counts += [tallies.of_answers(role if len(by_model) > 1 else model, answers)] * bool(asked)
+        costs = [answer.row["cost_usd"] for answer in answers if answer.row["error"] is None]
+        if costs and not any(costs):
+            capped = job.config.max_cost_usd is not None
+            cap = ", and defaults.max_cost_usd cannot be enforced" if capped else ""
+            warnings.append(f"{model} has no known price, so its cost is not measured{cap}")
+    if not all(request in asker.answers for request in requests):
+        note = ", so the run was stopped early"
+        raise failures.too_many_errors(counts, job.settings.max_error_rate, note)
+    return replace(findings, calls=tuple(counts), warnings=tuple(warnings))
+
+
+def ask_base(bench: Bench, findings: Findings, plan: Plan) -> tuple[Findings, Plan]:
+    bench.asker.ask(pair.before for pairs in plan.changed for pair in pairs)
+    plan = without_lasting_faults(plan, bench.asker)
+    counts = (
+        tallies.of_answers("base", [bench.asker.answers[pair.before] for pair in pairs])
+        for pairs in plan.changed
+    )
+    return replace(findings, change=plan.change, calls=(*findings.calls, *counts)), plan
+
+
+def compare_all(
+    job: Job, bench: Bench, findings: Findings, own: list[Pair], plan: Plan
+) -> Findings:
+    settings = job.settings
+    kind = Check.ALONE if bench.models[0] == bench.models[1] else Check.MIGRATION
+    runs = [scores.score(bench, kind, own)] if own else []
+    runs += [scores.score(bench, Check.CHANGE, pairs) for pairs in plan.changed]
+
+    def judged(run: scores.Scored) -> Comparison:
+        has_floor = settings.min_pass_rate is not None
+        return with_own_budgets(compare(bench, run, settings.fail_on not in DIFF_MODES, has_floor))
+
+    comparisons = list(map(judged, runs))
+    findings = with_comparisons(findings, comparisons, settings)
+    if settings.recheck and job.context.gates_a_merge and not bench.asker.is_over_cap:
+        # A run that becomes a baseline keeps its first answers.
+        is_baseline = settings.hosted and job.context.branch == job.context.base_branch
+        for index in worth_rechecking(findings, settings):
+            if not (is_baseline and runs[index].check is Check.MIGRATION):
+                run, done = recheck(bench, runs[index])
+                comparisons[index] = replace(judged(run), recheck=done)
+        findings = with_comparisons(findings, comparisons, settings)
+    if bench.asker.is_over_cap:
+        spent, cap = bench.asker.spend.live_usd, job.config.max_cost_usd or 0
+        overshoot = f"the run overshot defaults.max_cost_usd of ${cap:g}: it spent ${spent:.4f}"
+        findings = replace(findings, warnings=(*findings.warnings, overshoot))
+    return findings
+
+
+def keep_run(job: Job, bench: Bench, recorded: Comparison) -> None:
+    """Writes the report, and leaves the run where the CLI would, without the job's secrets."""
+    is_news = any(not answer.replayed for answer in bench.asker.answers.values())
+    insights = job.settings.hosted and recorded.check is Check.MIGRATION and is_news
+    try:
+        write_report(bench, recorded, insights)
+        if job.context.event_name != LOCAL:
+            shutil.copytree(recorded.directory, run_files.RUNS / recorded.directory.name)
+    except (OSError, ActionError) as error:
+        if job.settings.hosted:
+            raise
+        runner.warn(f"the run's files could not be kept: {error}")
+
+
+def write_report(bench: Bench, comparison: Comparison, insights: bool = False) -> None:
+    scrub_directory(comparison.directory)
+    bench.report(comparison.directory, insights)
+    scrub_directory(comparison.directory)
+
+
+def with_report(job: Job, bench: Bench, result: SuiteResult) -> SuiteResult:
+    lead = result.leading
+    if lead is None or result.findings.failure is CANCELLED:
+        return result
+    try:
+        if not (lead.directory / "report.html").exists():
+            write_report(bench, lead)
+        banner = figures.banner(result.gate, lead)
+        path = run_files.copy_report(lead.directory, reports_folder(job.context), banner)
+    except (OSError, ActionError) as error:
+        runner.warn(f"report.html could not be written: {error}")
+        return result
+    return replace(result, report_path=str(path))
 
 
 def last_match(pattern: str, finished: Finished) -> str:
@@ -351,71 +698,15 @@ def last_match(pattern: str, finished: Finished) -> str:
     return next((match[1] for match in matches if match), "")
 
 
-def stop_if_wasteful(job: Job, ledger: run_files.CallLedger) -> None:
-    cap, spent = job.config.max_cost_usd, ledger.spend.live_usd
-    if cap is not None and spent > cap:
-        cause = (
-            f"stopped at {figures.dollars(spent)} of live spend, over defaults.max_cost_usd of "
-            f"{figures.dollars(cap)}, after {ledger.done_calls} of {ledger.expected_calls} calls"
-        )
-        raise Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
-    limit = job.settings.max_error_rate
-    if ledger.most_failures > max(EARLY_STOP_ERRORS, limit * ledger.expected_calls / 2):
-        raise failures.too_many_errors(
-            ledger.run_so_far().calls, limit, ", so the run was stopped early"
-        )
-
-
-def with_scored_run(findings: Findings, run: Run, settings: Settings) -> Findings:
-    limit = settings.max_error_rate
-    for tallies in (run.calls, run.pairs):
-        if over := [tally for tally in tallies if tally.failed_share > limit]:
-            return replace(findings, run=run, problem=failures.too_many_errors(over, limit))
-    uses_policy = settings.fail_on == "policy" or not settings.hosted
-    return replace(findings, run=run, decision=(run.decision or NO_POLICY) if uses_policy else None)
-
-
-def check_slices(job: Job, findings: Findings) -> Findings:
-    """Has the CLI judge each declared slice alone, as it counts them over the whole suite."""
-    run, declared = findings.run, job.config.slice_limits
-    if run is None or (run.decision and slices.counts_per_slice(run.decision)):
-        return findings
-    if not declared or job.settings.fail_on in DIFF_MODES:
-        return replace(findings, slices=SliceCheck())
-    budgets = []
-    with tempfile.TemporaryDirectory(dir=job.context.scratch) as base:
-        copies = slices.copy_slices(run, declared.values, Path(base))
-        for tag in (tag for tag, copy in copies.items() if copy.scored):
-            budgets += [
-                row
-                for row in analyze(job, copies[tag].directory).budgets
-                if row.scope == tag and (row.name not in CALL_BUDGETS or row.name in declared[tag])
-            ]
-    limit = job.settings.max_error_rate
-    # A tag that this suite lacks may belong to another of the config's suites.
-    expected = copies if len(job.config.suites.values) > 1 else declared.values
-    measured = {tag for tag, copy in copies.items() if copy.scored and copy.unscored_share <= limit}
-    unmeasured = tuple(tag for tag in expected if tag not in measured)
-    return replace(findings, slices=SliceCheck(tuple(budgets), unmeasured))
-
-
-def analyze(job: Job, directory: Path) -> Decision:
-    arguments = ["analyze", directory.name, "--config", job.settings.config]
-    finished = job.cli.run([*arguments, "--runs-base", str(directory.parent)], relay=False)
-    if finished.code:
-        raise failures.cli_failure(finished, "evalshift analyze, on one slice")
-    return run_files.read_decision(directory)
-
-
 def push(job: Job, findings: Findings) -> Findings:
-    assert findings.run
-    arguments = ["push", findings.run.directory.name, *selection(job, findings.suite)]
+    assert findings.recorded
+    arguments = ["push", findings.recorded.directory.name, *selection(job, findings.suite)]
     arguments += [] if job.settings.create_project else ["--no-create-project"]
     deadline = time.monotonic() + PUSH_SECONDS
     backoffs = iter(PUSH_BACKOFF_SECONDS)
     while True:
         seconds = min(PUSH_SECONDS / 2, deadline - time.monotonic())
-        finished = job.cli.run(arguments, seconds=seconds)
+        finished = job.cli.run(arguments, relay=True, seconds=seconds)
         if not finished.code:
             return pushed(findings, last_match(r"(https?://\S+)", finished))
         if refusal := failures.push_refusal(finished):
@@ -424,7 +715,7 @@ def push(job: Job, findings: Findings) -> Findings:
         limited = failures.is_rate_limit(finished)
         backoff = next(backoffs, transport.RATE_LIMIT_SECONDS if limited else PUSH_SECONDS)
         if time.monotonic() + backoff >= deadline:
-            raise failures.push_failure(finished, shlex.join(["evalshift", *arguments]))
+            raise failures.push_failure(finished, arguments)
         runner.warn(f"the push failed; sending the same run again in {backoff:g} s")
         time.sleep(backoff)
 
@@ -447,14 +738,13 @@ def pushed(findings: Findings, url: str) -> Findings:
 def fetch_diff(job: Job, findings: Findings) -> Findings:
     if not job.context.base_branch:
         return findings
-    branch = quote(job.context.base_branch, safe="")
     try:
-        baseline = job.hosted.get(f"/runs/{findings.run_id}/baseline-compatible?branch={branch}")
-        if not (link := hosted.diff_link(baseline)):
+        link, web_url = baseline_links(job, findings)
+        if not link:
             return findings
         elsewhere = transport.origin(link) not in (None, transport.origin(job.settings.host))
         answer = (Api(link) if elsewhere else job.hosted).get(link)
-        diff = hosted.diff(answer, hosted.web_url(baseline, "web_diff_url"))
+        diff = hosted.diff(answer, web_url)
     except RequestError as error:
         reason = hosted.failure(error)
         runner.warn(f"the baseline diff is unavailable: {reason}")
@@ -462,45 +752,253 @@ def fetch_diff(job: Job, findings: Findings) -> Findings:
     return replace(findings, diff=diff)
 
 
+def baseline_links(job: Job, findings: Findings) -> tuple[str, str]:
+    """The diff in the API and in the web app. It is never against a run of the same commit.
+
+    On its own branch, a commit's first run is the latest baseline by the time of its second. So
+    the first notes its baseline in a status, and later runs of that commit use the same.
+    """
+    context, run = job.context, findings.run_id
+    github = github_api(context, OPENING_SECONDS) if context.branch == context.base_branch else None
+    suite = job.settings.config, findings.suite.label, context.branch
+    if github:
+        with suppress(RequestError):
+            if note := statuses.noted(
+                statuses.baseline_note(suite), list_statuses(github, context)
+            ):
+                baseline = quote(note.description, safe="")
+                web_url = note.target_url and f"{note.target_url.rpartition('/')[0]}/{run}"
+                return baseline and f"/runs/{baseline}/diff/{run}", web_url
+    branch = quote(context.base_branch, safe="")
+    answer = job.hosted.get(f"/runs/{run}/baseline-compatible?branch={branch}")
+    link, web_url = hosted.diff_link(answer), hosted.web_url(answer, "web_diff_url")
+    commit = answer["baseline_run"].raw("git_sha")
+    is_rerun = context.branch == context.base_branch and context.attempt.number > 1
+    if link and (commit == context.commit or (is_rerun and not commit)):
+        raise RequestError("the latest baseline may be this commit's own first run")
+    if github:
+        with suppress(RequestError):
+            baseline = answer["baseline_run"].raw("id") if link else ""
+            page = web_url if web_url.endswith(f"/{run}") else ""
+            post_status(github, context, statuses.baseline_note(suite, baseline, page))
+    return link, web_url
+
+
 def fetch_policy_check(job: Job, findings: Findings) -> Findings:
-    if job.settings.fail_on != "policy":
+    recorded = findings.recorded
+    if job.settings.fail_on != "policy" or not recorded or recorded.check is Check.ALONE:
         return findings
     try:
         decision = hosted.hosted_decision(job.hosted.get(f"/runs/{findings.run_id}/policy-check"))
         # An old CLI does not upload its policy, which must not turn its `fail` into "no gate".
-        if decision.ungated and own_verdict(findings) == "fail":
+        if decision.ungated and own_verdict(findings) == Verdict.FAIL:
             raise RequestError("hosted EvalShift holds no policy for this run")
     except RequestError as error:
         reason = hosted.failure(error)
         runner.warn(f"hosted policy check failed: {reason}; falling back to fail-on: regression")
         return replace(findings, policy_error=reason)
-    return replace(findings, decision=decision)
+    return replace(findings, decision=reconciled(decision, recorded))
 
 
 # 4. The gate
 
 
-def gate(findings: Findings, settings: Settings) -> Gate:
-    if findings.failure:
-        return could_not_evaluate(findings.failure, own_verdict(findings))
+def stop_over_error_rate(counts: Sequence[Tally], settings: Settings) -> None:
+    if over := [tally for tally in counts if tally.failed_share > settings.max_error_rate]:
+        raise failures.too_many_errors(over, settings.max_error_rate)
+
+
+def stop_if_unsound(findings: Findings, settings: Settings) -> None:
+    """A run that measured too little, or the wrong thing, has no verdict and is not pushed."""
+    for comparison in findings.comparisons:
+        stop_over_error_rate(comparison.tallies, settings)
+        for rate in comparison.pass_rates:
+            # As the CLI defines it, except that a pull request may mend the base's.
+            best = max(rate.before, rate.after) if comparison.check is Check.CHANGE else rate.before
+            is_harness = rate.of_expected_tools and rate.blocking
+            if is_harness and rate.total >= SMALLEST_HARNESS and 2 * best <= rate.total:
+                raise Shortfall(
+                    f"broken eval harness: {comparison.models[0]} calls the expected tools in "
+                    f"only {rate.before} of {rate.total} answers ({rate.evaluator})",
+                    "Correct the suite's expected_tools, its tools or the prompt.",
+                )
+
+
+def with_comparisons(
+    findings: Findings, comparisons: Sequence[Comparison], settings: Settings
+) -> Findings:
+    findings = replace(findings, comparisons=tuple(comparisons))
+    recorded = findings.recorded
+    if recorded and recorded.check is Check.MIGRATION and settings.fail_on not in DIFF_MODES:
+        return replace(findings, decision=recorded.decision or NO_POLICY)
+    return findings
+
+
+def with_own_budgets(comparison: Comparison) -> Comparison:
+    """Cost needs a price on both sides. Latency needs the medians, of calls timed together."""
+
+    def corrected(row: Budget) -> Budget:
+        if row.name not in CALL_BUDGETS:
+            return row
+        usage = comparison.usage[row.scope][row.name]
+        if row.name == COST and not usage.comparable:
+            return replace(row, passed=True, conclusive=False)
+        increase = max(usage.after / max(usage.before, 1) - 1, 0)
+        if row.name == LATENCY and row.breached and increase <= (row.allowed or 0):
+            row = replace(row, observed=increase, passed=True)
+        return replace(row, conclusive=row.conclusive and usage.comparable)
+
+    comparison = replace(comparison, budgets=tuple(map(corrected, comparison.budgets)))
+    decision = comparison.decision
+    return replace(comparison, decision=decision and reconciled(decision, comparison))
+
+
+def reconciled(decision: Decision, comparison: Comparison) -> Decision:
+    """A verdict of the CLI's or the server's with our rows, and what is left if they clear its."""
+    ours = {(row.name, row.scope): row for row in comparison.budgets}
+
+    def recounted(row: Budget) -> Budget:
+        own = ours.get((row.name, row.scope)) or ours.get((row.name, OVERALL))
+        is_suspect = row.scope != OVERALL or row.name in CALL_BUDGETS
+        return own if is_suspect and own and own.allowed == row.allowed else row
+
+    def gravity(row: Budget) -> int:
+        return row.breached + row.confirmed_breach
+
+    rows = [recounted(row) for row in decision.budgets if row.scope == OVERALL]
+    rows += [row for row in comparison.budgets if row.scope != OVERALL]
+    rows += [r for r in decision.budgets if r.scope != OVERALL and r.breached and recounted(r) is r]
+    least = {"fail": 2, "inconclusive": 1}.get(decision.status, 3)
+    culprits = [row for row in decision.budgets if gravity(row) >= least]
+    cleared = [row for row in culprits if gravity(recounted(row)) < gravity(row)]
+    honest = replace(decision, budgets=tuple(rows))
+    if cleared or any(row.breached and row.scope != OVERALL for row in decision.budgets):
+        # Its words quote the figures that were replaced.
+        honest = replace(honest, advice=(), reason="" if cleared else decision.reason)
+    if cleared and cleared == culprits and decision.source == "run_policy":
+        return replace(honest, instead=comparison.on_quality, differs=figures.cleared(cleared[0]))
+    if decision.status != "fail" and any(r.confirmed_breach and r.scope != OVERALL for r in rows):
+        return replace(honest, advice=(), differs=figures.COUNTS_SLICES_WHOLE)
+    return honest
+
+
+def chance_of(split: Split) -> float:
+    """One-sided sign test: how often a fair coin makes at least this many of them worse."""
+    tosses = split.worse + split.better
+    ways = total = 1
+    for better in range(1, split.better + 1):
+        ways = ways * (tosses - better + 1) // better
+        total += ways
+    return total / (1 << tosses)
+
+
+def is_net_drop(net: Split, max_drop: float) -> bool:
+    return net.worse - net.better > max_drop * net.total and chance_of(net) < NET_DROP_P
+
+
+def is_group_drop(group: Split) -> bool:
+    """By direction alone, so that a drop on every example counts as well as one on most."""
+    mean = (group.worse - group.better) / group.total
+    spread = math.sqrt(max((group.worse + group.better) / group.total - mean**2, 0))
+    is_large = group.total >= SMALLEST_GROUP and mean > GROUP_DROP_EFFECT * spread
+    return is_large and chance_of(group) < GROUP_DROP_P
+
+
+def is_lopsided(net: Split, worse: int, compared: int) -> bool:
+    """Too clear for noise. Likeness is never better, so with it most examples must be worse."""
+    by_likeness = worse - net.worse
+    return chance_of(net) < LOPSIDED_P or 2 * by_likeness > max(compared, SMALLEST_GROUP)
+
+
+def is_firm(row: Budget) -> bool:
+    """A breach that no second answer can take back."""
+    is_zero_limit = row.allowed == int(row.name.startswith("min_")) and row.scope != OVERALL
+    is_assertion = row.name in ("max_invariant_violations", *CALL_BUDGETS)
+    return row.confirmed_breach and (is_zero_limit or is_assertion)
+
+
+def worth_rechecking(findings: Findings, settings: Settings) -> list[int]:
+    """The comparisons that noise may have made red or undecided, if the job can still pass."""
+    unaccepted = replace(findings, accepted_by="")
+    doubtful = []
+    with suppress(Shortfall):
+        stop_if_unsound(findings, settings)
+        for index, comparison in enumerate(findings.comparisons):
+            judged = comparison_gate(unaccepted, comparison, settings)
+            if not judged or judged.verdict not in (Verdict.FAIL, Verdict.INCONCLUSIVE):
+                continue
+            rows = () if settings.fail_on in DIFF_MODES else comparison.budgets
+            is_clear = is_lopsided(comparison.net, len(comparison.worse), comparison.compared)
+            is_ungated = comparison.decision is None
+            if comparison.worse and not (is_clear or is_ungated or any(map(is_firm, rows))):
+                doubtful.append(index)
+            elif judged.blocks and not (findings.accepted_by and comparison.check is Check.CHANGE):
+                return []
+        floor = floor_gate(findings, settings)
+        return [] if floor and floor.blocks else doubtful
+    return []
+
+
+def judge(findings: Findings, settings: Settings) -> SuiteResult:
+    """The worst of a suite's checks."""
+    gates = tuple(comparison_gate(findings, c, settings) for c in findings.comparisons)
     if findings.problem:
-        judged = could_not_evaluate(findings.problem)
-    elif settings.fail_on in DIFF_MODES:
-        judged = diff_gate(findings, settings.fail_on)
-    elif findings.policy_error:
-        judged = fallback_gate(findings, settings)
-    elif findings.decision:
-        judged = policy_gate(findings, findings.decision, settings)
+        own = own_verdict(findings) if findings.failure else ""
+        judged = could_not_evaluate(findings.problem, own)
+        gates = gates if findings.failure else (None,) * len(gates)
+    elif findings.decision and not findings.comparisons:
+        judged = policy_gate(findings.decision, None, settings)
     else:
-        judged = report_only_gate(findings)
-    return replace(judged, blocks=False) if settings.fail_on == "never" else judged
+        ranked = sorted(
+            zip(findings.comparisons, gates, strict=True),
+            key=lambda e: (e[0].check is not Check.CHANGE, -len(e[0].worse)),
+        )
+        others = hosted_diff_gate(findings, settings), floor_gate(findings, settings)
+        checks = list(filter(None, [*(gate for _, gate in ranked), *others]))
+        worst = max(checks, key=lambda gate: gate.severity, default=None)
+        judged = with_caveats(worst or nothing_compared(findings, settings), findings.change)
+    if settings.fail_on == "never" and not findings.failure:
+        judged = replace(judged, blocks=False)
+    return SuiteResult(findings, judged, gates)
+
+
+def comparison_gate(findings: Findings, comparison: Comparison, settings: Settings) -> Gate | None:
+    if comparison.check is Check.CHANGE:
+        return accepted(change_gate(comparison, settings), findings.accepted_by)
+    if findings.decision is None:
+        return None
+    own = policy_gate(findings.decision, comparison, settings)
+    by_diff = diff_gate(findings, "regression")
+    if findings.policy_error:
+        # With no hosted verdict, both the diff and the run's own verdict have to allow the merge.
+        worse = max(own, by_diff or own, key=lambda judged: judged.severity)
+        notice = "policy check unavailable, fell back to fail-on: regression"
+        return replace(worse, reason=f"{notice}; {worse.reason}")
+    if settings.fail_on == "never" and by_diff:
+        is_only_check = findings.decision.ungated and not findings.diff_error
+        return by_diff if is_only_check else replace(own, reason=f"{by_diff.reason}; {own.reason}")
+    return own
+
+
+def hosted_diff_gate(findings: Findings, settings: Settings) -> Gate | None:
+    judged = diff_gate(findings, settings.fail_on) if settings.fail_on in DIFF_MODES else None
+    return judged and accepted(judged, findings.accepted_by)
+
+
+def accepted(judged: Gate, login: str) -> Gate:
+    if login and judged.verdict is Verdict.FAIL:
+        return Gate(Verdict.CONDITIONAL_PASS, False, f"accepted by {login}: {judged.reason}")
+    return judged
 
 
 def own_verdict(findings: Findings) -> str:
-    """The CLI's, unless a slice's own figures fail the run."""
-    if findings.slices and any(row.confirmed_breach for row in findings.slices.budgets):
-        return "fail"
-    return findings.run.decision.status if findings.run and findings.run.decision else ""
+    """What the run's own files say of the migration, or the base's comparison if that fails."""
+    verdicts = [
+        judgement(c.decision, c)[0]
+        for c in findings.comparisons
+        if c.decision and c.check is not Check.ALONE
+    ]
+    return max(verdicts, key=list(Verdict).index, default="")
 
 
 def could_not_evaluate(problem: ActionError, own: str = "") -> Gate:
@@ -512,13 +1010,14 @@ def could_not_evaluate(problem: ActionError, own: str = "") -> Gate:
     return Gate(Verdict.ERROR, True, reason)
 
 
-def diff_gate(findings: Findings, mode: str) -> Gate:
+def diff_gate(findings: Findings, mode: str) -> Gate | None:
+    """None with no baseline."""
     diff = findings.diff
     unavailable = "could not evaluate: the baseline diff was unavailable"
     if findings.diff_error:
         return Gate(Verdict.ERROR, True, unavailable)
     if diff is None:
-        return Gate(Verdict.PASS, False, "0 regression(s); there is no baseline to compare with")
+        return None
     reason, fails = f"{diff.regressions} regression(s)", diff.regressions > 0
     if mode == "any-slice-regression":
         fails = bool(diff.regressed_slices)
@@ -528,55 +1027,131 @@ def diff_gate(findings: Findings, mode: str) -> Gate:
     return Gate(Verdict.FAIL if fails else Verdict.PASS, fails, reason)
 
 
-def policy_gate(findings: Findings, decision: Decision, settings: Settings) -> Gate:
-    check = findings.slices or SliceCheck()
+def judgement(decision: Decision, comparison: Comparison | None) -> tuple[Verdict, str]:
+    """A policy's verdict and why. More breakage never gives a better one."""
+    if decision.instead:
+        decision = replace(decision.instead, budgets=decision.budgets)
     why = figures.why(decision)
-    because = f": {why}" if why else ""
     if decision.status == "fail":
-        return Gate(Verdict.FAIL, True, f"the gate failed{because}")
-    if breach := next((row for row in check.budgets if row.confirmed_breach), None):
-        return Gate(Verdict.FAIL, True, f"the gate failed: {figures.breach(breach)}")
-    if decision.ungated and settings.require_policy and settings.fail_on == "policy":
+        return Verdict.FAIL, why
+    if breach := next((row for row in decision.budgets if row.confirmed_breach), None):
+        return Verdict.FAIL, figures.breach(breach)
+    for (prompt, evaluator), group in comparison.groups.items() if comparison else ():
+        if is_group_drop(group):
+            where = f"{group.worse} of {group.total} examples of prompt {prompt}"
+            return Verdict.FAIL, f"{evaluator} dropped on {where}"
+    if decision.status not in ("pass", "conditional_pass", "inconclusive"):
+        return Verdict.INCONCLUSIVE, f"unrecognized policy status '{decision.status}': {why}"
+    if doubt := next((row for row in decision.budgets if row.breached), None):
+        return Verdict.INCONCLUSIVE, figures.unconfirmed(doubt)
+    if comparison and (blind_spot := not_measured(comparison)):
+        return Verdict.INCONCLUSIVE, blind_spot
+    return Verdict(decision.status), decision.reason if decision.status == "pass" else why
+
+
+def not_measured(comparison: Comparison) -> str:
+    for tag in comparison.unmeasured_slices:
+        return f"no blocking evaluator scored the {tag} slice"
+    least = SMALLEST_GROUP if comparison.check is Check.CHANGE else 1
+    for rate in comparison.pass_rates:
+        if rate.blocking and rate.total >= least and not (rate.before or rate.after):
+            return f"no answer on either side passes {rate.evaluator}, so it gates nothing"
+    return ""
+
+
+def policy_gate(decision: Decision, comparison: Comparison | None, settings: Settings) -> Gate:
+    if decision.ungated and settings.require_policy:
         return Gate(Verdict.FAIL, True, figures.POLICY_REQUIRED)
     if decision.ungated and settings.require_verdict:
         return undecided(f"there is no migration policy; {figures.ADD_POLICY}", settings)
     if decision.ungated:
         return Gate(Verdict.INCONCLUSIVE, False, figures.GATE_OFF)
-    if decision.status == "inconclusive":
+    verdict, why = judgement(decision, comparison)
+    because = f": {why}" if why else ""
+    if verdict is Verdict.FAIL:
+        return Gate(verdict, True, f"the gate failed{because}")
+    if verdict is Verdict.INCONCLUSIVE:
         return undecided(why, settings)
-    if decision.status not in ("pass", "conditional_pass"):
-        return undecided(f"unrecognized policy status '{decision.status}'{because}", settings)
-    if doubt := next((row for row in check.budgets if row.breached), None):
-        return undecided(f"{figures.breach(doubt)}, on too few examples to confirm", settings)
-    if check.unmeasured:
-        return undecided(f"too little of the {check.unmeasured[0]} slice was measured", settings)
-    if decision.status == "conditional_pass":
-        return Gate(Verdict.CONDITIONAL_PASS, False, f"the gate passed, with caveats{because}")
-    return Gate(Verdict.PASS, False, f"the gate passed: {decision.reason or 'within every budget'}")
+    if verdict is Verdict.CONDITIONAL_PASS:
+        return Gate(verdict, False, f"the gate passed, with caveats{because}")
+    return Gate(verdict, False, f"the gate passed: {why or 'the migration is within every budget'}")
+
+
+def change_gate(comparison: Comparison, settings: Settings) -> Gate:
+    """Are the answers worse than on the base?"""
+    assert comparison.decision
+    counts, net = figures.counts(comparison), comparison.net
+    verdict, why = judgement(comparison.decision, comparison)
+    blind_spot = not_measured(comparison)
+    if not comparison.compared:
+        return undecided("no blocking evaluator scored what changed", settings)
+    if settings.fail_on in DIFF_MODES:
+        fell = comparison.fallen_slices if settings.fail_on == "any-slice-regression" else ()
+        fails = fell or (comparison.worse and settings.fail_on == "regression")
+        verdict = Verdict.FAIL if fails else Verdict.INCONCLUSIVE if blind_spot else Verdict.PASS
+        why = f"slices that fell: {', '.join(fell[:5])}" if fell else "" if fails else blind_spot
+    elif verdict is not Verdict.FAIL and is_net_drop(net, settings.max_drop):
+        allowed = figures.percent(settings.max_drop)
+        verdict, why = Verdict.FAIL, f"that is a clear net drop, over the max-drop of {allowed}"
+    elif verdict is Verdict.INCONCLUSIVE and not (comparison.worse or blind_spot):
+        verdict, why = Verdict.PASS, ""  # too few for the CLI's tests, but there is nothing to test
+    said = f"{counts}; {why}" if why else counts
+    if verdict is Verdict.INCONCLUSIVE:
+        return undecided(f"against the base, {said}", settings)
+    if verdict is Verdict.FAIL:
+        return Gate(verdict, True, f"worse than the base: {said}")
+    return Gate(verdict, False, f"within the limits against the base: {said}")
+
+
+def floor_gate(findings: Findings, settings: Settings) -> Gate | None:
+    floor, recorded = settings.min_pass_rate, findings.recorded
+    if floor is None or recorded is None:
+        return None
+    shares = [
+        (passed / rate.total, f"{passed} of {rate.total} answers of {model} pass {rate.evaluator}")
+        for rate in recorded.pass_rates
+        for model, passed in zip(recorded.models, (rate.before, rate.after), strict=True)
+        if rate.blocking
+    ]
+    if not shares:
+        return undecided("no evaluator gave a pass rate to hold to min-pass-rate", settings)
+    share, said = min(shares)
+    limit = f"the min-pass-rate of {figures.percent(floor)}"
+    if share < floor:
+        return Gate(Verdict.FAIL, True, f"under {limit}: only {said}")
+    return Gate(Verdict.PASS, False, f"{limit} is met: at worst, {said}")
+
+
+def nothing_compared(findings: Findings, settings: Settings) -> Gate:
+    change = findings.change
+    if change and change.left_out:
+        return Gate(Verdict.SKIPPED, False, "nothing could be compared")
+    if not findings.comparisons:
+        why = "one model, and no base to compare with or min-pass-rate to meet"
+        why = "this pull request changes nothing that the suite sends" if change else why
+        return Gate(Verdict.SKIPPED, False, f"nothing to judge: {why}")
+    if change and change.sends_the_same and not findings.served_here:
+        # It must be possible to merge what has no bearing on the suite.
+        settings = replace(settings, require_verdict=False)
+    missing = "baseline" if settings.hosted and settings.fail_on in DIFF_MODES else "comparison"
+    return undecided(f"the answers have no {missing} and no min-pass-rate to meet", settings)
+
+
+def with_caveats(judged: Gate, change: Change | None) -> Gate:
+    """A pull request that moves the yardstick, or was not wholly compared, passes with a caveat."""
+    if not change or judged.verdict not in (Verdict.PASS, Verdict.SKIPPED):
+        return judged
+    caveats = [f"the yardstick changed: {note.text}" for note in change.yardstick[:1]]
+    caveats += [f"not compared with the base: {why}" for why in change.left_out[:1]]
+    if not caveats:
+        return judged
+    return Gate(Verdict.CONDITIONAL_PASS, False, "; ".join([*caveats, judged.reason]))
 
 
 def undecided(why: str, settings: Settings) -> Gate:
     required = " and require-verdict is set" if settings.require_verdict else ""
     reason = f"the gate could not decide{required}" + (f": {why}" if why else "")
     return Gate(Verdict.INCONCLUSIVE, settings.require_verdict, reason)
-
-
-def fallback_gate(findings: Findings, settings: Settings) -> Gate:
-    """With no hosted verdict, both the diff and the run's own verdict have to allow the merge."""
-    own = policy_gate(findings, findings.decision or NO_POLICY, settings)
-    by_diff = diff_gate(findings, "regression")
-    worse = max(own, by_diff, key=lambda judged: judged.severity)
-    notice = "policy check unavailable, fell back to fail-on: regression"
-    return replace(worse, reason=f"{notice}; {worse.reason}")
-
-
-def report_only_gate(findings: Findings) -> Gate:
-    """Hosted `fail-on: never` asks for no verdict, so it shows the run's own beside the diff."""
-    by_diff = diff_gate(findings, "regression")
-    counted = "the baseline diff was unavailable" if findings.diff_error else by_diff.reason
-    if (own := own_verdict(findings)) in list(Verdict):
-        return Gate(Verdict(own), False, f"{counted}; the run's own verdict is {own}")
-    return Gate(Verdict.INCONCLUSIVE if findings.diff_error else by_diff.verdict, False, counted)
 
 
 def combine(labelled: Sequence[tuple[str, Gate]], noun: str) -> Gate:
@@ -623,14 +1198,14 @@ def standing(own: JobResult, reported: Sequence[JobResult]) -> JobResult:
 def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -> None:
     """Outputs and the summary first. Nothing here changes the verdict."""
     runner.ignore_cancel()
-    gate, runs = job_gate(results), [result.findings.run for result in results]
-    paths = [run_files.publish_report(run, context.scratch / "reports") for run in runs]
-    runner.set_outputs(job_report.outputs(gate, results, paths))
+    gate = job_gate(results)
+    runner.set_outputs(job_report.outputs(gate, results))
 
     def report(room: int) -> str:
         return job_report.job_report(results, show_text, room)
 
-    head = comments.headline(gate, context.commit, context.job_url, ran=any(runs))
+    ran = any(result.findings.spend != Spend() for result in results)
+    head = comments.headline(gate, context.commit, context.job_url, ran)
     runner.add_summary(f"{head}\n\n{report(runner.SUMMARY_LIMIT - comments.HEADLINE_ROOM)}")
     annotations.announce(results, show_text)
 
@@ -663,6 +1238,48 @@ def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -
 
 def deserves_new_comment(result: SuiteResult) -> bool:
     return result.gate != SKIPPED and not isinstance(result.findings.problem, Stop)
+
+
+def record_acceptance(settings: Settings, context: Context) -> None:
+    """On the event's own commit, so that the next one is judged afresh though the label stays."""
+    label, login = context.labelled
+    github = github_api(context, OPENING_SECONDS)
+    if not (github and context.pull_number and label and is_accept_label(label, settings)):
+        return
+    try:
+        rights = github.get(f"{repo(context)}/collaborators/{quote(login, safe='')}/permission")
+        if rights.raw("permission") in ("admin", "write"):
+            post_status(github, context, statuses.acceptance(context.pull_number, login))
+        else:
+            runner.annotate("warning", f"{login} has no write access, so '{label}' accepts nothing")
+    except RequestError as error:
+        runner.annotate(
+            "warning", f"could not record '{label}': {replies.failure(error, 'statuses')}"
+        )
+
+
+def is_accept_label(name: str, settings: Settings) -> bool:
+    return name.casefold() == settings.accept_label.casefold()
+
+
+def find_acceptance(settings: Settings, context: Context) -> str:
+    """Who accepted this commit's regressions, if the label is still on."""
+    number = context.pull_number or context.queued_pull
+    github = github_api(context, OPENING_SECONDS)
+    if not (settings.accept_label and number and github):
+        return ""
+    try:
+        pull = github.get(f"{repo(context)}/pulls/{number}")
+        if not any(
+            is_accept_label(label.raw("name"), settings) for label in pull.objects("labels")
+        ):
+            return ""
+        commit = context.commit if context.pull_number else pull["head"].raw("sha")
+        note = statuses.noted(statuses.acceptance(number), list_statuses(github, context, commit))
+    except RequestError as error:
+        runner.warn(f"could not look for '{settings.accept_label}': {error}")
+        return ""
+    return note.description if note else ""
 
 
 def github_api(context: Context, seconds: float) -> Api | None:
@@ -883,8 +1500,12 @@ def pull_head(github: Api, context: Context) -> str:
         return ""
 
 
-if __name__ == "__main__":
+def use_utf8() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+
+
+if __name__ == "__main__":
+    use_utf8()
     known = sys.argv[1:] in ([], ["prepare"], ["run"], ["abandon"])
     sys.exit(main("".join(sys.argv[1:]), dict(os.environ)) if known else __doc__)

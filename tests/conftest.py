@@ -11,6 +11,7 @@ from dev.stand_ins.world import open_world
 from evalshift_ci.cli import install
 from harness.environments import PIN, warm_environment
 from harness.job import PASSING, Job
+from harness.pull import Pull
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -42,6 +43,11 @@ def warm_cli():
 @pytest.fixture
 def job(world, tmp_path, warm_cli):
     return Job(world, tmp_path, warm_cli)
+
+
+@pytest.fixture
+def pull(job):
+    return Pull(job)
 
 
 @pytest.fixture

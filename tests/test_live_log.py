@@ -4,8 +4,9 @@ import subprocess
 import sys
 import threading
 
-from dev.stand_ins.provider import by_keyword
 from evalshift_ci.cli.progress import PROGRESS_SECONDS
+
+from dev.stand_ins.provider import by_keyword
 from evalshift_ci.cli.run_files import CallLedger
 from harness.job import wait_until
 

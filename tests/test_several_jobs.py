@@ -277,13 +277,14 @@ def test_giteas_replies(pair):
     """No `user.type`, `status` for `state`, and short pages with a total but no link."""
 
     def as_gitea(request):
-        reply = GitHub.answer(pair.github, request)
+        if request.path.endswith("/user"):
+            return Reply(pair.github.author)
         if request.path.endswith("/status"):
             rows = list(pair.github.latest_statuses().values())[::-1]
             page = rows[int(request.query.get("page", 1)) - 1 :][:1]
             renamed = [{**row, "status": row["state"], "state": None} for row in page]
             return Reply({"statuses": renamed or None, "total_count": len(rows)})
-        return Reply(pair.github.author) if request.path.endswith("/user") else reply
+        return None
 
     pair.github.author = {"login": "gitea-actions"}
     pair.github.override("", as_gitea)

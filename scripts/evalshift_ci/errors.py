@@ -1,5 +1,6 @@
 """Errors that carry a cause and a fix."""
 
+import errno
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,6 +74,8 @@ def as_problem(error: BaseException) -> ActionError:
         return error
     if isinstance(error, Cancelled):
         return CANCELLED
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Refusal("the disk is full", "Free some space, then re-run the job.")
     where = traceback.extract_tb(error.__traceback__)[-1]
     return ActionError(
         f"the action crashed: {type(error).__name__} in {Path(where.filename).name}:{where.lineno}",

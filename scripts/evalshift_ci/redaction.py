@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -47,6 +47,12 @@ def learn_secrets(variables: Mapping[str, str]) -> None:
         in_url = quote(secret, safe="", errors="replace")
         forms.update((secret, json.dumps(secret)[1:-1], in_html, in_url))
     _forms[:] = sorted(forms, key=len, reverse=True)
+
+
+def spare(names: Iterable[str]) -> None:
+    """A value that is part of the project's own ids, paths, tags or models is no secret."""
+    known = "\n".join(names)
+    _forms[:] = [form for form in _forms if form not in known]
 
 
 def redact(text: str, shortest: int = 0) -> str:

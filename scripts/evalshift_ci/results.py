@@ -1,13 +1,14 @@
 """The values that flow from a run to its report."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from evalshift_ci.errors import ActionError, Shortfall
 
 OVERALL = "overall"
+COST, LATENCY = CALL_BUDGETS = "max_cost_increase", "max_latency_increase"
 
 
 class Verdict(StrEnum):
@@ -122,6 +123,8 @@ class Decision:
     advice: tuple[str, ...] = ()
     budgets: tuple[Budget, ...] = ()
     blocking: tuple[BlockingRegression, ...] = ()
+    differs: str = ""  # why the action's verdict is another
+    instead: "Decision | None" = None  # what is left of it without the rows that were cleared
 
     @property
     def ungated(self) -> bool:
@@ -131,26 +134,29 @@ class Decision:
 NO_POLICY = Decision("inconclusive", "none")
 
 
-@dataclass(frozen=True)
-class SliceCheck:
-    """The declared slices' budgets, counted again over each slice's own examples."""
+class Check(StrEnum):
+    MIGRATION = "migration"  # the source model against the target
+    CHANGE = "change"  # the base against the pull request
+    ALONE = "alone"  # one model's answers, with nothing to set them against
 
-    budgets: tuple[Budget, ...] = ()
-    unmeasured: tuple[str, ...] = ()
+
+class Fault(StrEnum):
+    ERROR = "errored"
+    CUT_OFF = "were cut off"
+    EMPTY = "came back empty"
 
 
 @dataclass(frozen=True)
 class Tally:
     """How many of one model's calls, or one blocking evaluator's pairs, gave no result."""
 
-    subject: str
+    what: str
     failed: int
     total: int
     commonest_error: str
 
     def __str__(self) -> str:
-        outcome = "errored" if self.subject.endswith("calls") else "went unscored"
-        return f"{self.failed} of {self.total} {self.subject} {outcome}"
+        return f"{self.failed} of {self.total} {self.what}"
 
     @property
     def failed_share(self) -> float:
@@ -164,33 +170,103 @@ class Spend:
     replayed_calls: int = 0
     replayed_usd: float = 0.0
 
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(*(value + vars(other)[name] for name, value in vars(self).items()))
+
+
+@dataclass(frozen=True)
+class Note:
+    """`quoted` is text from the prompts or the suite, and is withheld wherever examples are."""
+
+    text: str
+    quoted: str = ""
+
 
 @dataclass(frozen=True)
 class Example:
     id: str
     evaluator: str
-    source_score: float | None
-    target_score: float | None
-    delta: float
+    rule: Note
+    before_score: float
+    after_score: float
     input: str
-    source_output: str
-    target_output: str
-    tool_changes: tuple[str, ...]
+    before: str
+    after: str
 
 
 @dataclass(frozen=True)
-class Run:
-    """What the CLI left on disk. A run that was stopped has no scores and no decision."""
+class Split:
+    worse: int
+    better: int
+    total: int
 
+
+@dataclass(frozen=True)
+class PassRate:
+    """How many of each side's first answers pass an evaluator that scores them by themselves."""
+
+    evaluator: str
+    before: int
+    after: int
+    total: int
+    blocking: bool
+    of_expected_tools: bool = False
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The mean cost or the median latency of a call on each side."""
+
+    before: float
+    after: float
+    comparable: bool  # both models have a price, or were timed together
+
+
+@dataclass(frozen=True)
+class Recheck:
+    asked: int
+    held: int
+    unstable: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two sides' answers as the CLI judged them. In `budgets`, a slice counts only its own."""
+
+    check: Check
+    models: tuple[str, str]
     directory: Path
-    source_model: str
-    target_model: str
-    suite_file: Path
-    spend: Spend
-    calls: tuple[Tally, ...]
-    pairs: tuple[Tally, ...] = ()
     decision: Decision | None = None
+    on_quality: Decision | None = None  # with no slice, cost or latency held against the run
+    budgets: tuple[Budget, ...] = ()
+    usage: Mapping[str, Mapping[str, Usage]] = field(default_factory=dict)  # by scope and budget
+    unmeasured_slices: tuple[str, ...] = ()
+    compared: int = 0
+    worse: tuple[tuple[str, str], ...] = ()  # by prompt and example
+    better: int = 0
+    net: Split = Split(0, 0, 0)
+    groups: Mapping[tuple[str, str], Split] = field(default_factory=dict)  # by prompt and evaluator
+    fallen_slices: tuple[str, ...] = ()
+    pass_rates: tuple[PassRate, ...] = ()
+    tallies: tuple[Tally, ...] = ()
     examples: tuple[Example, ...] = ()
+    recheck: Recheck | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """How the suite differs from the base's, and what could not be compared."""
+
+    base: str
+    sent: tuple[Note, ...] = ()
+    yardstick: tuple[Note, ...] = ()
+    added: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    is_new: bool = False
+
+    @property
+    def sends_the_same(self) -> bool:
+        return not (self.sent or self.left_out or self.is_new)
 
 
 @dataclass(frozen=True)
@@ -210,13 +286,18 @@ class Findings:
 
     suite: Suite
     command: str = ""
-    run: Run | None = None
-    slices: SliceCheck | None = None  # None where the CLI's own figures are per slice
+    served_here: bool = False
+    change: Change | None = None
+    comparisons: tuple[Comparison, ...] = ()
+    calls: tuple[Tally, ...] = ()
+    spend: Spend = Spend()
+    warnings: tuple[str, ...] = ()
+    accepted_by: str = ""
     run_url: str = ""
     run_id: str = ""
     diff: Diff | None = None
     diff_error: str = ""
-    decision: Decision | None = None
+    decision: Decision | None = None  # on the migration
     policy_error: str = ""
     problem: ActionError | None = None
 
@@ -226,14 +307,36 @@ class Findings:
         return None if isinstance(self.problem, Shortfall) else self.problem
 
     @property
+    def recorded(self) -> Comparison | None:
+        """The run that is pushed, and left in the workspace."""
+        return next((c for c in self.comparisons if c.check is not Check.CHANGE), None)
+
+    @property
+    def changes(self) -> list[Comparison]:
+        return [c for c in self.comparisons if c.check is Check.CHANGE]
+
+    @property
     def diff_url(self) -> str:
         return self.diff.url if self.diff else ""
 
 
 @dataclass(frozen=True)
 class SuiteResult:
+    """`gates` has one for each comparison, or None where it gates nothing."""
+
     findings: Findings
     gate: Gate
+    gates: tuple[Gate | None, ...] = ()
+    report_path: str = ""
+
+    @property
+    def leading(self) -> Comparison | None:
+        """The comparison that explains the verdict best."""
+        ranked = (
+            ((gate.severity if gate else (False, 0), len(comparison.worse)), comparison)
+            for comparison, gate in zip(self.findings.comparisons, self.gates, strict=False)
+        )
+        return max(ranked, key=lambda entry: entry[0], default=(None, None))[1]
 
 
 def leading_result(results: Sequence[SuiteResult]) -> SuiteResult:

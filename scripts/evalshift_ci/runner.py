@@ -15,10 +15,13 @@ SUMMARY_LIMIT = 1_000_000
 _OUTPUTS, _SUMMARY = "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f]")
 _files: dict[str, str] = {}
+_in_terminal = False
 
 
-def connect(variables: Mapping[str, str]) -> None:
-    """Called once, where a program starts."""
+def connect(variables: Mapping[str, str], in_terminal: bool = False) -> None:
+    """Called once, where a program starts. A terminal gets plain lines, all on stderr."""
+    global _in_terminal
+    _in_terminal = in_terminal
     learn_secrets(variables)
     _files.update({name: variables.get(name, "") for name in (_OUTPUTS, _SUMMARY)})
 
@@ -30,7 +33,7 @@ def harmless(text: str) -> str:
 
 
 def log(text: str) -> None:
-    print(harmless(text), flush=True)
+    print(harmless(text), file=sys.stderr if _in_terminal else sys.stdout, flush=True)
 
 
 def warn(text: str) -> None:
@@ -42,6 +45,9 @@ def _escape(data: str) -> str:
 
 
 def annotate(level: str, message: str, title: str = "EvalShift") -> None:
+    if _in_terminal:
+        log(f"{level}: {message}")
+        return
     title = _escape(title).replace(":", "%3A").replace(",", "%2C")
     print(f"::{level} title={title}::{_escape(harmless(message))}", flush=True)
 
@@ -54,8 +60,11 @@ def mask(secret: str) -> None:
 
 def _append(variable: str, text: str) -> None:
     if path := _files.get(variable):
-        with open(path, "a", encoding="utf-8", errors="replace", newline="\n") as file:
-            file.write(text)
+        try:
+            with open(path, "a", encoding="utf-8", errors="replace", newline="\n") as file:
+                file.write(text)
+        except OSError as error:  # a full disk must not cost the verdict
+            warn(f"could not write {variable}: {error.strerror}")
 
 
 def set_outputs(outputs: Mapping[str, str]) -> None:

@@ -14,6 +14,17 @@ from evalshift_ci.cli import install
 from evalshift_ci.cli.uv import pinned_cli_version
 
 PIN = pinned_cli_version()
+# What the helper asks by itself, and what that imports.
+LIBRARIES = (
+    "yaml",
+    "jsonschema",
+    "jsonschema_specifications",
+    "referencing",
+    "rpds",
+    "attr",
+    "attrs",
+    "typing_extensions.py",
+)
 OLDER_PINS = ("0.14.0", "1.2.0")
 
 
@@ -35,7 +46,9 @@ def warm_environment():
     real, script = installed(), Path(__file__).with_name("warm_cli.py")
     with tempfile.TemporaryDirectory() as folder:
         address, directory = f"{folder}/socket", Path(folder, f"cli-{PIN}")
-        shutil.copytree(real / "yaml", directory / "yaml")
+        for library in LIBRARIES:
+            copy = shutil.copytree if (real / library).is_dir() else shutil.copy
+            copy(real / library, directory / library)
         shutil.copy(script, directory)
         (directory / "address").write_text(address)
         metadata = directory / "warm-1.dist-info"

@@ -74,8 +74,16 @@ class Job:
         self.workspace = folder / "workspace"
         self.cli_environment = cli_environment
         self.limits = {}
+        self.saved = None
         self._attempts = itertools.count()
         self.write(PASSING)
+        self.github.base = self.workspace
+
+    def branch_off(self):
+        """The base stays as the workspace is now."""
+        self.github.base = self.folder / "base"
+        shutil.rmtree(self.github.base, ignore_errors=True)
+        shutil.copytree(self.workspace, self.github.base)
 
     def write(self, rows, **config):
         projects.write_project(self.workspace, rows, **config)
@@ -88,6 +96,16 @@ class Job:
         """The CLI exactly as a job starts it, which takes some seconds."""
         self.cli_environment = installed(version)
 
+    def keep_responses(self):
+        """Later jobs find what earlier ones stored, as they would in the Actions cache."""
+        self.saved = self.folder / "saved"
+        self.saved.mkdir()
+
+    def paid(self, **options):
+        """The outcome of a job, and the calls that it made."""
+        self.provider.calls.clear()
+        return self.run(**options), list(self.provider.calls)
+
     def hurry(self, **transport):
         self.limits |= QUICK_RETRIES
         self.limits |= {
@@ -99,7 +117,8 @@ class Job:
         number = next(self._attempts)
         temporary = self.folder / f"temp-{number}"
         inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
-        environment = self.world.job_environment(temporary, inputs, event)
+        # The provider is on loopback, where `auto` would take it for the pull request's program.
+        environment = self.world.job_environment(temporary, {"cache": "true"} | inputs, event)
         environment |= {"GITHUB_RUN_ID": str(100 + number), **(env or {})}
         if self.cli_environment:
             restored = (
@@ -107,6 +126,9 @@ class Job:
             )
             restored.parent.mkdir()
             restored.symlink_to(self.cli_environment)
+        if self.saved:
+            (temporary / "evalshift-action").mkdir(exist_ok=True)
+            (temporary / "evalshift-action" / "responses").symlink_to(self.saved)
         hurried = [Path(__file__).with_name("hurried.py"), json.dumps(self.limits)]
         command = [sys.executable, "-S", *(hurried if self.limits else [HELPER]), *step.split()]
         with open(temporary / "stdout", "w") as stdout, open(temporary / "stderr", "w") as stderr:

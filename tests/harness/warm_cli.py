@@ -48,7 +48,7 @@ def run_forked(cli, connection):
 
 def serve(scripts, environment, address):
     sys.path.append(scripts)
-    from evalshift_ci.cli.host import load_cli
+    from evalshift_ci.cli.startup import load_cli
 
     cli = load_cli(environment)
     for file in Path(scripts, "evalshift_ci/cli/locks", "cli-imports.txt").read_text().splitlines():

@@ -49,11 +49,14 @@ class Act:
 
     def step(self, **inputs: str) -> dict[str, object]:
         given = {"token": "${{ secrets.EVALSHIFT_TOKEN }}", "host": self.world.hosted.url}
+        given["cache"] = "true"  # the provider is on loopback, where `auto` would not replay
         named = {name.replace("_", "-"): value for name, value in inputs.items()}
         return {"id": "gate", "uses": ACTION, "with": given | named}
 
     def command(self, text: str, event_name: str = "pull_request", **variables: str) -> list[str]:
         event = self.world.pull_request()
+        if self.world.github.base == Path():
+            self.world.github.base = self.project
         if event_name == "push":
             head = self.world.github.head
             event = {"ref": "refs/heads/main", "after": head, "repository": event["repository"]}

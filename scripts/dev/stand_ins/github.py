@@ -1,9 +1,11 @@
 """The parts of GitHub's REST API that the action uses, with GitHub's limits."""
 
+import base64
 import itertools
 import re
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 
 from dev.stand_ins.server import Reply, Request, Server
 
@@ -11,7 +13,12 @@ TOKEN = "ghs_loopback_0123456789"
 REPOSITORY = "acme/agent"
 PULL = 7
 HEAD = "1a2b3c4" + "5" * 33
+BASE = "ba5eba5" + "e" * 33
 WORKFLOW_BOT = {"login": "github-actions[bot]", "type": "Bot"}
+
+
+def _encoded(file: Path) -> dict[str, str]:
+    return {"encoding": "base64", "content": base64.encodebytes(file.read_bytes()).decode()}
 
 
 class GitHub(Server):
@@ -25,6 +32,9 @@ class GitHub(Server):
         self.comments: list[dict[str, Any]] = []
         self.statuses: list[dict[str, str]] = []
         self.files: list[dict[str, str]] = []
+        self.base = Path()  # a folder with the files of the base commit
+        self.labels: list[str] = []
+        self.permissions: dict[str, str] = {}
         self._ids = itertools.count(1)
 
     def add_comment(self, body: str, user: dict[str, str] | None) -> dict[str, Any]:
@@ -47,12 +57,25 @@ class GitHub(Server):
 
     def _route(self, request: Request, path: str) -> Reply:
         match [request.method, *path.split("/")]:
-            case ["GET", "user"] if self.author["type"] == "User":
+            case ["GET", "user"] if self.author.get("type") == "User":
                 return Reply(self.author)
             case ["GET", "user"]:
                 return Reply({"message": "Resource not accessible by integration"}, 403)
             case ["GET", "pulls", _]:
-                return Reply({"head": {"sha": self.head}})
+                labels = [{"name": name} for name in self.labels]
+                return Reply({"head": {"sha": self.head}, "labels": labels})
+            case ["GET", "collaborators", login, "permission"]:
+                return Reply({"permission": self.permissions.get(login, "read")})
+            case ["GET", "git", "commits", commit]:
+                return Reply({"sha": commit, "parents": [{"sha": BASE}, {"sha": self.head}]})
+            case ["GET", "compare", _]:
+                return Reply({"merge_base_commit": {"sha": BASE}})
+            case ["GET", "contents", *parts] if (file := self._base_file(parts)).is_file():
+                is_large = file.stat().st_size > 1 << 20
+                blob = {"sha": "/".join(parts).encode().hex(), "encoding": "none", "content": ""}
+                return Reply(blob if is_large else _encoded(file))
+            case ["GET", "git", "blobs", name]:
+                return Reply(_encoded(self._base_file([bytes.fromhex(name).decode()])))
             case ["GET", "pulls", _, "files"]:
                 return self._page(request, path, self.files[:3000])
             case ["GET", "commits", commit, "status"]:
@@ -77,6 +100,9 @@ class GitHub(Server):
                     comment.update(request.json if method == "PATCH" else {})
                     return Reply(dict(comment))
         return super().answer(request)
+
+    def _base_file(self, parts: list[str]) -> Path:
+        return self.base / unquote("/".join(parts))
 
     def _add_status(self, status: dict[str, str]) -> Reply:
         description = status["description"]

@@ -44,7 +44,7 @@ class World:
         pull = {
             "number": github.PULL,
             "head": {"sha": self.github.head, "ref": "feature", "repo": repository},
-            "base": {"ref": "main", "repo": repository},
+            "base": {"sha": github.BASE, "ref": "main", "repo": repository},
         }
         return {"number": github.PULL, "pull_request": pull, "repository": repository}
 

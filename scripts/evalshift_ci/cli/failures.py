@@ -1,6 +1,7 @@
 """Names the cause and the fix for a failure of a provider or the CLI."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 from evalshift_ci.cli.process import Finished
@@ -10,21 +11,30 @@ from evalshift_ci.remote.hosted import KEY_ADVICE, SUSPENDED_ADVICE, missing_per
 from evalshift_ci.results import Tally
 
 _REJECTED_KEY = "the provider rejected the API key"
+_RATE_LIMIT = "the provider's rate limit or quota was reached"
+_OUTAGE = "the provider could not be reached or failed"
+_UNKNOWN = "an error that the action does not know"
+# By litellm's name for the error, which comes before the provider's own text and its numbers.
 _PROVIDER_CAUSES = (
     (
-        r"Authentication|PermissionDenied|api.key|\b401\b",
+        r"RateLimitError|quota|credit balance|insufficient (balance|credit)",
+        _RATE_LIMIT,
+        "Lower defaults.concurrency or raise the quota, then re-run the job.",
+    ),
+    (
+        r"AuthenticationError|PermissionDenied|(incorrect|invalid).{0,9}api.key|api key not valid",
         _REJECTED_KEY,
         "Replace the provider key in the job's secrets, then re-run the job.",
     ),
     (
         r"output truncated",
-        "outputs were cut off at the token cap",
+        "answers were cut off at the token cap",
         "Raise defaults.max_tokens, or the prompt's max_tokens.",
     ),
     (
-        r"RateLimit|quota|\b429\b",
-        "the provider's rate limit or quota was reached",
-        "Lower defaults.concurrency or raise the quota, then re-run the job.",
+        r"^empty answer",
+        "answers were filtered, or had neither text nor a tool call",
+        "Check the provider's content filter. A reasoning model may need more max_tokens.",
     ),
     (
         r"ContextWindow|context.length",
@@ -32,22 +42,22 @@ _PROVIDER_CAUSES = (
         "Shorten those examples, or choose a model with a larger context.",
     ),
     (
-        r"NotFound|\b404\b",
+        r"NotFoundError|model_not_found|model.{0,80}(does not exist|not found|decommissioned)",
         "the provider does not know the model",
         "Check the model names in the config, and the provider's base URL.",
     ),
     (
-        r"BadRequest|ContentPolicy|\b400\b",
+        r"BadRequestError|ContentPolicy|UnprocessableEntity",
         "the provider refused the request",
-        "Correct the examples or parameters that it refuses; report.html lists them.",
+        "Correct the examples or parameters that it refuses.",
     ),
     (
-        r"Timeout|Connection|ServiceUnavailable|InternalServer|\b5\d\d\b",
-        "the provider could not be reached or failed",
+        r"Timeout|Connection|ServiceUnavailable|InternalServer|BadGateway|\b5\d\d\b",
+        _OUTAGE,
         "Check its status and base URL, then re-run the job.",
     ),
     (r"evaluator error", "an evaluator failed", "Check its settings and its judge model."),
-    (r"", "an error that the action does not know", "Run the suite locally to see each error."),
+    (r"", _UNKNOWN, "Run the suite locally to see each error."),
 )
 _CLI_FIXES = (
     ("UTF-8 BOM", "Save the suite as UTF-8 without a byte order mark."),
@@ -65,13 +75,38 @@ _REFUSED_FOR_GOOD = re.compile(
 )
 
 
+def _diagnosis(error: str) -> tuple[str, str]:
+    return next((c, fix) for sign, c, fix in _PROVIDER_CAUSES if re.search(sign, error, re.I))
+
+
+def lasting_cause(error: str, key_just_worked: bool) -> str:
+    """Empty for an error that asking again may cure."""
+    cause, _ = _diagnosis(error)
+    may_pass = cause in (_RATE_LIMIT, _OUTAGE, _UNKNOWN)
+    return "" if may_pass or (cause == _REJECTED_KEY and key_just_worked) else cause
+
+
+def stalled(minutes: float) -> Shortfall:
+    cause = f"no call finished for {minutes:g} minutes (stall-minutes), so the run was stopped"
+    return Shortfall(cause, "Check the provider's status, then re-run the job.", repeats=True)
+
+
+def over_cap(spent: float, cap: float, unanswered: int) -> Shortfall:
+    cause = (
+        f"stopped at ${spent:.4f} of live spend, over defaults.max_cost_usd of ${cap:g}, "
+        f"with {unanswered} calls to go"
+    )
+    return Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
+
+
+def unknown_cli(cause: str) -> ActionError:
+    fix = "Leave out 'evalshift-version' to use the CLI that this action was tested with."
+    return ActionError(f"this CLI release cannot be used: {cause}", fix)
+
+
 def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> Shortfall:
     worst = max(tallies, key=lambda tally: tally.failed_share)
-    cause, fix = next(
-        (cause, fix)
-        for pattern, cause, fix in _PROVIDER_CAUSES
-        if re.search(pattern, worst.commonest_error, re.IGNORECASE)
-    )
+    cause, fix = _diagnosis(worst.commonest_error)
     # Every suite uses the same models, so a dead key would waste the other model's calls again.
     repeats = cause == _REJECTED_KEY and worst.failed == worst.total
     return Shortfall(
@@ -82,27 +117,28 @@ def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> S
     )
 
 
-def _cli_reason(finished: Finished) -> str:
+def cli_reason(finished: Finished) -> str:
     """The CLI's output from its first error mark on, without the frame it draws."""
     marks = [i for i, line in enumerate(finished.lines) if line.lstrip().startswith(tuple("✗╭┌"))]
     told = list(finished.lines)[marks[0] if marks else -3 :]
     return redact("\n".join(filter(None, (line.strip(_FRAME) for line in told[:12]))))[:1500]
 
 
-def _command_failed(finished: Finished, command: str) -> str:
-    return f"command failed ({finished.code}): {command}"
+def _command_failed(finished: Finished, arguments: Sequence[str]) -> str:
+    shown = arguments[: arguments.index("--runs-base")] if "--runs-base" in arguments else arguments
+    return f"command failed ({finished.code}): {shlex.join(['evalshift', *shown])}"
 
 
-def cli_failure(finished: Finished, command: str) -> ActionError:
-    reason = _cli_reason(finished)
+def cli_failure(finished: Finished, arguments: Sequence[str]) -> ActionError:
+    reason = cli_reason(finished)
     default = "Correct what the CLI reports. The same command shows it on your machine."
     fix = next((fix for sign, fix in _CLI_FIXES if sign in reason), default)
-    return ActionError(_command_failed(finished, command), fix, reason)
+    return ActionError(_command_failed(finished, arguments), fix, reason)
 
 
 def push_refusal(finished: Finished) -> Refusal | None:
     """The answer to a push, if sending it again would only get the same one."""
-    reason = _cli_reason(finished)
+    reason = cli_reason(finished)
     if "needs a paid plan" in reason:
         upgrade = re.search(r"Upgrade: \S+", reason)
         cause = "the EvalShift plan does not cover this push (HTTP 402)"
@@ -122,9 +158,9 @@ def push_refusal(finished: Finished) -> Refusal | None:
 
 
 def is_rate_limit(finished: Finished) -> bool:
-    return bool(re.search(r"HTTP 429|rate.limit|too many requests", _cli_reason(finished), re.I))
+    return bool(re.search(r"HTTP 429|rate.limit|too many requests", cli_reason(finished), re.I))
 
 
-def push_failure(finished: Finished, command: str) -> ActionError:
+def push_failure(finished: Finished, arguments: Sequence[str]) -> ActionError:
     fix = "The run is in .evalshift/runs. Deal with what the push reports, then re-run the job."
-    return ActionError(_command_failed(finished, command), fix, _cli_reason(finished))
+    return ActionError(_command_failed(finished, arguments), fix, cli_reason(finished))

@@ -3,38 +3,43 @@
 Usage: python -I -S host.py ENVIRONMENT [ARGUMENT ...]
 
 With arguments it is the `evalshift` command. Without, it reads one request per line of stdin,
-`{"arguments": [...], "end": "word"}`, and ends each command's output with that word and the
-exit code. It exits when stdin closes, so that nothing is spent once the helper is gone.
+`{"arguments": [...], "cwd": "...", "variables": {...}, "end": "word"}`, and ends each command's
+output with that word and the exit code. It exits when stdin closes, so that nothing is spent once
+the helper is gone.
 """
 
-import gc
 import json
 import os
 import queue
-import site
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from importlib.metadata import entry_points
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+# Only for these imports: the folder may be a site-packages, which the CLI must not see.
+sys.path.append(str(Path(__file__).resolve().parents[2]))
+from evalshift_ci.cli import call_rules, calls
+from evalshift_ci.cli.startup import load_cli
+
+sys.path.pop()
 
 
-def load_cli(environment: str) -> Callable[[], object]:
-    site.addsitedir(environment)
-    # The import makes a million lasting objects; collecting among them is a third of its time.
-    gc.disable()
-    (entry_point,) = entry_points(group="console_scripts", name="evalshift")
-    cli: Callable[[], object] = entry_point.load()
-    gc.freeze()
-    gc.set_threshold(50_000)
-    gc.enable()
-    return cli
+def rules_in_force() -> AbstractContextManager[None]:
+    written, litellm = os.environ.get(call_rules.VARIABLE), sys.modules.get("litellm")
+    if not (written and litellm):
+        return nullcontext()
+    return calls.held_to(call_rules.Rules(**json.loads(written)), litellm)
 
 
 def run_command(cli: Callable[[], object], arguments: list[str]) -> int:
     sys.argv = ["evalshift", *arguments]
     try:
-        sys.exit(cli())  # type: ignore[arg-type]
+        with rules_in_force():
+            sys.exit(cli())  # type: ignore[arg-type]
+    except call_rules.FirstCall:
+        return 0
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except Exception as error:
@@ -63,7 +68,11 @@ def serve(environment: str) -> None:
     cli = load_cli(environment)
     while True:
         request = json.loads(requests.get())
+        os.chdir(request["cwd"])
+        os.environ.update(request["variables"])
         code = run_command(cli, request["arguments"])
+        for name in request["variables"]:
+            del os.environ[name]
         sys.stderr.flush()
         print(f"{request['end']} {code}", flush=True)
 

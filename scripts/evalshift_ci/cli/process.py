@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import queue
 import re
 import secrets
@@ -27,6 +28,8 @@ _WITHHELD = re.compile(
     r"INPUT_.*|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)|ACTIONS_RUNTIME_TOKEN"
     r"|EVALSHIFT_(TOKEN|HOST|ACTION_.*)|FORCE_COLOR|TTY_COMPATIBLE"
 )
+_NAMES_A_FILE = re.compile(r".*(CREDENTIALS|_FILE|_BUNDLE|_CERTIFICATE|_CERT_DIR)")
+_WARNING = re.compile(r"⚠|model \S+ |\S+ will not receive ")
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,16 @@ def job_environment(variables: Mapping[str, str], github_token: str) -> dict[str
         # A job may hand that token to a model provider on purpose, as GITHUB_API_KEY.
         return bool(github_token) and value.strip() == github_token and "API_KEY" not in name
 
+    def as_passed(name: str, value: str) -> str:
+        if name.endswith("API_KEY") and value != value.strip():
+            runner.warn(f"{name} has a line break or a space around it, which is left out")
+            return value.strip()
+        # Some commands run in another folder.
+        is_path = _NAMES_A_FILE.fullmatch(name) and os.path.exists(value)
+        return os.path.abspath(value) if is_path else value
+
     return {
-        name: value
+        name: as_passed(name, value)
         for name, value in variables.items()
         if not _WITHHELD.fullmatch(name) and not holds_github_token(name, value)
     }
@@ -58,6 +69,7 @@ class Cli:
         self.directory = directory
         self._environment = environment
         self._process: subprocess.Popen[str] | None = None
+        self._warned: set[str] = set()
         self._output: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def start(self) -> "subprocess.Popen[str]":
@@ -82,20 +94,25 @@ class Cli:
         self,
         arguments: Sequence[str],
         *,
+        cwd: Path | None = None,
+        variables: Mapping[str, str] | None = None,
         watch: Callable[[], None] = lambda: None,
-        relay: bool = True,
+        relay: bool = False,
         seconds: float = math.inf,
     ) -> Finished:
-        """Runs one command. If `watch` raises or the job is cancelled, the CLI is killed."""
+        """Runs one command. If `watch` raises or the job is cancelled, the CLI is killed.
+
+        The log gets its warnings, each once, or with `relay` all of its output.
+        """
         process = self.start()
         end = secrets.token_hex(16)
         lines: deque[str] = deque(maxlen=KEPT_LINES)
         deadline = time.monotonic() + seconds
+        folder = str(cwd or Path.cwd())
+        request = {"arguments": arguments, "cwd": folder, "variables": variables or {}, "end": end}
         try:
             with suppress(OSError):  # it died while starting, and its output says why
-                print(
-                    json.dumps({"arguments": arguments, "end": end}), file=process.stdin, flush=True
-                )
+                print(json.dumps(request), file=process.stdin, flush=True)
             while time.monotonic() < deadline:
                 watch()
                 try:
@@ -107,7 +124,7 @@ class Cli:
                 text, ended, code = line.partition(end)
                 if text := text.rstrip():
                     lines.append(text)
-                    if relay:
+                    if relay or self._is_new_warning(text):
                         runner.log(text)
                 if ended:
                     return Finished(int(code), lines)
@@ -115,6 +132,13 @@ class Cli:
         except BaseException:
             self.stop()
             raise
+
+    def _is_new_warning(self, line: str) -> bool:
+        kind = re.sub(r"[\d.]+", "", line)
+        if not _WARNING.match(line) or kind in self._warned:
+            return False
+        self._warned.add(kind)
+        return True
 
     def stop(self) -> int:
         """Kills it: every paid response is already on disk. Returns an exit code, never 0."""

@@ -1,6 +1,5 @@
 """Toolset sidecars beside a config in a subfolder, where the CLI does not look by itself."""
 
-import shlex
 import shutil
 from pathlib import Path
 
@@ -18,9 +17,3 @@ def gather_toolsets(config: str, usual: Path, gathered: Path) -> Path | None:
         target = gathered / "toolsets"
         shutil.copytree(folder, target, dirs_exist_ok=True, copy_function=shutil.copyfile)
     return gathered
-
-
-def toolsets_prefix(config: str) -> str:
-    """What a person types before the CLI's command so that it finds them."""
-    other = _other_folder(config)
-    return f"EVALSHIFT_DIR={shlex.quote(other.parent.as_posix())} " if other else ""

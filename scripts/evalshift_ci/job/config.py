@@ -1,83 +1,107 @@
-"""What the helper needs from evalshift.yaml, and the faults in it that the CLI finds too late."""
+"""What the helper needs from evalshift.yaml, and which of its suites to run."""
 
-import json
-import re
-import subprocess
-import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalshift_ci import runner
-from evalshift_ci.errors import ActionError, Stop
+from evalshift_ci.cli.libraries import read_yaml
+from evalshift_ci.errors import Stop
 from evalshift_ci.fields import Fields
 from evalshift_ci.job.inputs import EVERY_SUITE, Settings
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import Suite
 
-_YAML_TO_JSON = """
-import json, sys
-sys.path.append(sys.argv[1])
-import yaml
-try:
-    with open(sys.argv[2], encoding="utf-8") as file:
-        json.dump(yaml.safe_load(file), sys.stdout, default=str, skipkeys=True)
-except (yaml.YAMLError, ValueError, OSError) as error:
-    sys.exit(str(error))
-"""
+# The CLI's, for saying whether a limit was loosened. The contract check holds them equal.
+DEFAULT_LIMITS = {
+    "max_overall_regression_rate": 0.3,
+    "max_critical_regressions": 1,
+    "min_equivalence_rate": 0.75,
+    "max_tool_argument_drift": 0.2,
+    "max_tool_divergence": 0.2,
+    "max_invariant_violations": 0,
+    "tool_argument_drift_floor": 0.9,
+    "max_cost_increase": 0.3,
+    "max_latency_increase": 0.3,
+}
 
 
 @dataclass(frozen=True)
 class Config:
-    folder: Path
-    project: str
-    has_policy: bool
-    slice_limits: Fields
-    max_cost_usd: float | None
-    caches_responses: bool
-    suites: Fields
-    evaluators: Fields
-    named_files: tuple[Path, ...]
+    path: str
+    content: bytes
+    values: Fields
+    repeated_keys: tuple[tuple[str, int], ...]
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.path).parent
+
+    @property
+    def suites(self) -> Fields:
+        return self.values["suites"]
+
+    @property
+    def policy(self) -> Fields:
+        return self.values["migration_policy"]
+
+    @property
+    def has_policy(self) -> bool:
+        return self.values.values.get("migration_policy") is not None
+
+    @property
+    def slice_limits(self) -> Fields:
+        return self.policy["slices"]
+
+    @property
+    def models(self) -> tuple[str, str]:
+        defaults = self.values["defaults"]
+        return defaults.raw("source_model"), defaults.raw("target_model")
+
+    @property
+    def max_cost_usd(self) -> float | None:
+        return _number(self.values["defaults"], "max_cost_usd")
+
+    def limit(self, name: str, tag: str = "") -> float:
+        written = (_number(limits, name) for limits in (self.slice_limits[tag], self.policy))
+        return next((value for value in written if value is not None), DEFAULT_LIMITS[name])
+
+    @property
+    def named_files(self) -> list[Path]:
+        """Its prompts, suites and schemas."""
+        suites = [self.suites[name] for name in self.suites.values]
+        names = [entry.raw("path") for entry in (*self.values.objects("prompts"), *suites)]
+        for owner in (self.values, *suites):
+            names += [e.raw("schema_path") for e in owner["evaluators"].objects("structural")]
+        return [self.folder / name for name in names if name]
+
+
+def _number(fields: Fields, key: str) -> float | None:
+    with suppress(ValueError):  # YAML reads "5" and 1e-2 as strings, and the CLI accepts both
+        return float(str(fields.values.get(key)))
+    return None
+
+
+def parse_config(path: str, content: bytes, cli_directory: Path) -> Config:
+    try:
+        values, repeated = read_yaml(content, cli_directory)
+    except ValueError as error:
+        cause = f"config file '{path}' is not valid YAML in UTF-8"
+        raise Stop(cause, "Correct it, or save it as UTF-8.", redact(str(error))) from None
+    if not Fields(values):
+        raise Stop(f"config file '{path}' holds no settings", "Write one with `evalshift init`.")
+    return Config(path, content, Fields(values), tuple(repeated))
 
 
 def read_config(path: str, cli_directory: Path) -> Config:
-    """Parsed by the CLI's own PyYAML, so that both read the same thing."""
-    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _YAML_TO_JSON]
-    parsed = subprocess.run(
-        [*command, str(cli_directory), path], capture_output=True, encoding="utf-8", check=False
-    )
-    if parsed.returncode:
-        cause = f"config file '{path}' is not valid YAML in UTF-8"
-        raise Stop(cause, "Correct it, or save it as UTF-8.", redact(parsed.stderr.strip()))
-    config = Fields(json.loads(parsed.stdout))
-    if not config:
-        raise Stop(f"config file '{path}' holds no settings", "Write one with `evalshift init`.")
-    return Config(
-        folder=Path(path).parent,
-        project=config.raw("project"),
-        has_policy=config.values.get("migration_policy") is not None,
-        slice_limits=config["migration_policy"]["slices"],
-        max_cost_usd=_cost_cap(config["defaults"]),
-        caches_responses=config["defaults"].flag("cache") is not False,
-        suites=config["suites"],
-        evaluators=config["evaluators"],
-        named_files=tuple(Path(path).parent / name for name in _named_files(config) if name),
-    )
-
-
-def _named_files(config: Fields) -> Iterator[str]:
-    """Its prompts, suites and schemas."""
-    suites = [config["suites"][name] for name in config["suites"].values]
-    yield from (entry.raw("path") for entry in (*config.objects("prompts"), *suites))
-    for owner in (config, *suites):
-        yield from (e.raw("schema_path") for e in owner["evaluators"].objects("structural"))
-
-
-def _cost_cap(defaults: Fields) -> float | None:
-    try:  # YAML reads "5" and 1e-2 as strings, and the CLI accepts both
-        return float(str(defaults.values.get("max_cost_usd")))
-    except ValueError:
-        return None
+    config = parse_config(path, Path(path).read_bytes(), cli_directory)
+    for key, line in config.repeated_keys:
+        raise Stop(
+            f"config file '{path}' repeats the key '{redact(key)}' on line {line}, which turns "
+            "off what the first one says",
+            "Merge the two into one.",
+        )
+    return config
 
 
 def select_suites(settings: Settings, config: Config) -> list[Suite]:
@@ -111,32 +135,3 @@ def _warn_if_wired(path: str, config: Config) -> None:
                 f"'{path}' is selected by path, so the evaluators under suites.{name} are not "
                 f"used; select it with suite-name: {name}",
             )
-
-
-def check_evaluators(config: Config, suite: Suite) -> None:
-    """The CLI builds its evaluators only after it has paid for every call."""
-    own = config.suites[suite.name]["evaluators"]
-    evaluators = Fields({**config.evaluators.values, **own.values})
-    if all(family in (None, []) for family in evaluators.values.values()):
-        raise ActionError(
-            "no evaluators are configured for this suite, so nothing would be scored",
-            "Add one under evaluators:. A suite with its own must be selected with 'suite-name'.",
-        )
-    imported = any(e.raw("traces") == "imported" for e in evaluators.objects("trace_invariants"))
-    if imported or evaluators.sequence("agent_trace"):
-        raise ActionError(
-            "an evaluator needs imported traces, which a run in CI does not have",
-            "Leave agent_trace and 'traces: imported' evaluators out of this suite.",
-        )
-    for evaluator in evaluators.objects("structural"):
-        kind, schema = evaluator.raw("type"), evaluator.raw("schema_path")
-        try:
-            if kind == "regex":
-                re.compile(evaluator.raw("pattern"))
-            elif kind == "json_schema" and schema:
-                json.loads((config.folder / schema).read_text(encoding="utf-8"))
-        except (re.error, OSError, ValueError) as error:
-            raise ActionError(
-                f"the {kind} evaluator cannot be loaded: {error}",
-                "Correct its pattern, or its schema_path, which is relative to the config file.",
-            ) from None

@@ -2,18 +2,21 @@
 
 import json
 import os
-import subprocess
+import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import Stop
 from evalshift_ci.fields import Fields
+from evalshift_ci.job.git import Git
 from evalshift_ci.job.inputs import Inputs
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import Attempt
+
+LOCAL = "local"
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,21 @@ class Context:
     pull_number: int | None
     changed_files: int | None
     secrets_withheld_from: str
-    has_own_cache_scope: bool
+    base_commit: str  # the base as the event names it; in a terminal, as it was typed
+    queued_pull: int | None
+    labelled: tuple[str, str]  # the label that this event added, and who did
+    keeps_responses: bool
+    may_save_cli: bool
     was_cancelled: bool
     attempt: Attempt
     job_url: str
     job_label: str
     job_id: str  # the same over re-runs and pushes
     scratch: Path
+
+    @property
+    def gates_a_merge(self) -> bool:
+        return bool(self.pull_number) or self.event_name in ("merge_group", LOCAL)
 
 
 def read_context(variables: Mapping[str, str], inputs: Inputs) -> Context:
@@ -57,6 +68,15 @@ def read_context(variables: Mapping[str, str], inputs: Inputs) -> Context:
     attempt = Attempt(_number(env, "GITHUB_RUN_ID"), _number(env, "GITHUB_RUN_ATTEMPT") or 1)
     job_url = f"{server}/{repository}/actions/runs/{attempt.run}" if server and attempt.run else ""
     named = [inputs["name"], *matrix.values.values(), os.path.dirname(config) and config, *suites]
+    queue = event["merge_group"]
+    queued = re.search(r"/pr-(\d{1,10})-\w+$", queue.raw("head_ref"))
+    commit = pull["head"].raw("sha") or queue.raw("head_sha") or env.raw("GITHUB_SHA")
+    branch = _branch(event, env)
+    # Such an event names the default branch's tip, whatever the workflow then checks out.
+    if not (on_pull or queue or event_name == "push"):
+        held = _checked_out(config, repository, variables) or commit
+        commit, branch = held, branch if held == commit else f"commit:{held[:12]}"
+    is_labelling = on_pull and event.raw("action") == "labeled"
     return Context(
         variables=variables,
         event_name=event_name,
@@ -64,16 +84,22 @@ def read_context(variables: Mapping[str, str], inputs: Inputs) -> Context:
         api_url=(env.raw("GITHUB_API_URL") or "https://api.github.com").rstrip("/"),
         github_token=inputs["github-token"],
         wants_comment=inputs.is_true("comment"),
-        commit=(
-            pull["head"].raw("sha") or event["merge_group"].raw("head_sha") or env.raw("GITHUB_SHA")
-        ),
-        branch=inputs["branch"] or _branch(event, env),
+        commit=commit,
+        branch=inputs["branch"] or branch,
         base_branch=inputs["base-branch"] or _base_branch(event, env),
         pull_number=pull_number,
         changed_files=pull.count("changed_files"),
         secrets_withheld_from=_secrets_withheld_from(event, env),
+        base_commit=queue.raw("base_sha") or pull["base"].raw("sha"),
+        queued_pull=int(queued[1]) if queued else None,
+        labelled=(event["label"].raw("name"), event["sender"].raw("login"))
+        if is_labelling
+        else ("", ""),
+        # Other events have a read-only cache, or one that no later job can read.
+        may_save_cli=event_name in ("push", "schedule", "workflow_dispatch")
+        and not env.raw("GITHUB_REF").startswith("refs/tags/"),
         # Under any other ref, such as pull_request_target's, every fork could read an entry.
-        has_own_cache_scope=bool(pull_number)
+        keeps_responses=bool(pull_number)
         and event_name != "pull_request_target"
         and env.raw("GITHUB_REF").startswith("refs/pull/"),
         was_cancelled=env.raw("EVALSHIFT_ACTION_JOB_STATUS") == "cancelled",
@@ -85,6 +111,29 @@ def read_context(variables: Mapping[str, str], inputs: Inputs) -> Context:
         ],
         scratch=Path(env.raw("RUNNER_TEMP") or tempfile.mkdtemp(), "evalshift-action"),
     )
+
+
+def local_context(variables: Mapping[str, str], inputs: Inputs, base: str, cache: Path) -> Context:
+    """A terminal's: no event, and nothing of a runner's even when it is started on one."""
+    context = read_context({"RUNNER_TEMP": str(cache)}, inputs)
+    return replace(
+        context,
+        variables=variables,
+        event_name=LOCAL,
+        base_commit=base,
+        keeps_responses=True,
+        job_id=digest([os.getcwd(), context.job_id]),
+    )
+
+
+def _checked_out(config: str, repository: str, variables: Mapping[str, str]) -> str:
+    """The commit in the workspace. A checkout below its root may be another repository's."""
+    git = Git(Path(config).parent, variables)
+    if not repository or not (root := git.root()):
+        return ""
+    url = git.answer("remote", "get-url", "origin").removesuffix(".git").lower()
+    is_ours = root.samefile(".") or url.endswith("/" + repository.partition("/")[2].lower())
+    return git.commit("HEAD") if is_ours else ""
 
 
 def _read_event(path: str) -> Fields:
@@ -114,6 +163,8 @@ def _job_label(job: str, named: list[object]) -> str:
 def _is_fork(event: Fields) -> bool:
     head = event["pull_request"]["head"]["repo"]
     base = event["pull_request"]["base"]["repo"] or event["repository"]
+    if event["pull_request"]["head"].values.get("repo", {}) is None:
+        return True  # a fork that was deleted
     names = head.raw("full_name"), base.raw("full_name")
     return names[0] != names[1] if all(names) else bool(head.flag("fork"))
 
@@ -121,9 +172,8 @@ def _is_fork(event: Fields) -> bool:
 def _branch(event: Fields, env: Fields) -> str:
     pull = event["pull_request"]
     head = pull["head"].raw("ref")
-    # A fork's `main` must not be recorded as ours, where it would become the baseline.
-    trunks = pull["base"].raw("ref"), event["repository"].raw("default_branch")
-    if head and head in trunks and _is_fork(event):
+    # A fork's branch must not be recorded as one of ours, where it could become a baseline.
+    if head and _is_fork(event):
         return pull["head"].raw("label") or f"fork:{head}"
     return head or env.raw("GITHUB_HEAD_REF") or env.raw("GITHUB_REF_NAME")
 
@@ -152,17 +202,8 @@ def check_checkout(context: Context, config: str) -> None:
     """`pull_request_target` checks out the base by default, and the base would pass."""
     if context.event_name != "pull_request_target":
         return
-    command = ["git", "-c", "safe.directory=*", "cat-file", "--batch"]
-    try:
-        shown = subprocess.run(
-            command, input=b"HEAD\n", capture_output=True, cwd=Path(config).parent, check=False
-        )
-        header = shown.stdout.partition(b"\n\n")[0].decode(errors="replace").splitlines()
-    except OSError:
-        header = []
-    # The head itself, or a merge of it, whose parents a shallow clone still names.
-    held = (f"{context.commit} commit ", f"parent {context.commit}")
-    if not any(line.startswith(held) for line in header):
+    git = Git(Path(config).parent, context.variables)
+    if context.commit not in (git.commit("HEAD"), *git.parents("HEAD")):
         raise Stop(
             "on pull_request_target the checkout does not hold the pull request's head "
             f"({context.commit[:7]}), so the suite would measure other code",

@@ -22,6 +22,8 @@ VERSION = re.compile(r"(\d+)\.(\d+)(\.\d+)?((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?
 
 _TRUE = ("1", "true", "yes", "on")
 _FALSE = ("0", "false", "no", "off")
+# A variable that is not set must not change which gate runs.
+_ON_WHEN_EMPTY = ("hosted", "compare-base", "recheck")
 _TOKEN = re.compile(r"[!-~]*")
 
 
@@ -42,6 +44,13 @@ class Settings:
     repo_private: bool
     show_examples: bool
     cache: bool
+    trusts_local_endpoints: bool
+    compare_base: bool
+    max_drop: float
+    min_pass_rate: float | None
+    recheck: bool
+    accept_label: str
+    stall_minutes: float
     paths: PathFilter | None
 
 
@@ -72,9 +81,9 @@ def read_inputs(variables: Mapping[str, str]) -> Inputs:
 
 def warn_about_inputs(inputs: Inputs, settings: Settings) -> None:
     booleans = [name for name, default in defaults().items() if default in _TRUE + _FALSE]
-    for name in (*booleans, "repo-private", "show-examples"):
+    for name in (*booleans, "repo-private", "show-examples", "cache"):
         value = inputs[name]
-        surprising = value or (defaults().get(name) == "true" and name != "hosted")
+        surprising = value or (defaults().get(name) == "true" and name not in _ON_WHEN_EMPTY)
         if surprising and value.lower() not in (*_TRUE, *_FALSE, defaults().get(name)):
             message = f"input '{name}' is '{value}', which reads as false; write true or false"
             runner.annotate("warning", message)
@@ -96,15 +105,13 @@ def read_settings(inputs: Inputs) -> Settings:
     version = _version(inputs)
     config = inputs.or_default("config")
     fail_on = _fail_on(inputs, hosted)
+    cache = inputs.or_default("cache").lower()
     host = _host(inputs) if hosted else ""
     suite_names = _suite_names(inputs, version)
-    max_error_rate = _max_error_rate(inputs)
+    max_error_rate = _share(inputs, "max-error-rate")
     paths = parse_filter(inputs["paths"])
     if not os.path.isfile(config):
-        raise Stop(
-            f"config file '{config}' does not exist in the workspace",
-            "Check out the repository before this step, and give 'config' relative to its root.",
-        )
+        raise _missing_config(config)
     suite = "" if suite_names else inputs["suite"] or _default_suite(config)
     automatic = inputs.or_default("show-examples").lower() == "auto"
     return Settings(
@@ -117,12 +124,19 @@ def read_settings(inputs: Inputs) -> Settings:
         version=version,
         fail_on=fail_on,
         max_error_rate=max_error_rate,
-        require_policy=inputs.is_true("require-policy"),
-        require_verdict=inputs.is_true("require-verdict"),
+        require_policy=inputs.is_true("require-policy") and fail_on == "policy",
+        require_verdict=inputs.is_true("require-verdict") and fail_on == "policy",
         create_project=inputs.is_true("create-project"),
         repo_private=inputs.is_true("repo-private"),
         show_examples=inputs.is_true("repo-private" if automatic else "show-examples"),
-        cache=inputs.is_true("cache"),
+        cache=cache in ("auto", *_TRUE),
+        trusts_local_endpoints=cache in _TRUE,
+        compare_base=_compares_base(inputs),
+        max_drop=_share(inputs, "max-drop"),
+        min_pass_rate=_share(inputs, "min-pass-rate") if inputs["min-pass-rate"] else None,
+        recheck=inputs.or_default("recheck").lower() in _TRUE,
+        accept_label=inputs["accept-label"],
+        stall_minutes=_stall_minutes(inputs),
         paths=paths and paths.or_eval_files(config, suite),
     )
 
@@ -144,20 +158,32 @@ def check_ready_to_run(settings: Settings, secrets_withheld_from: str) -> None:
         )
 
 
-def _missing_token(secrets_withheld_from: str) -> Stop:
-    cause = "input 'token' is required"
+def _missing_config(config: str) -> Stop:
+    cause = f"config file '{config}' does not exist in the workspace"
+    stem, suffix = os.path.splitext(config)
+    if os.path.isfile(other := stem + (".yml" if suffix == ".yaml" else ".yaml")):
+        return Stop(f"{cause}, but '{other}' does", f"Rename it, or set config: {other}")
+    fix = "Check out the repository before this step, and give 'config' relative to its root."
+    return Stop(cause, fix)
+
+
+def no_secrets(cause: str, secrets_withheld_from: str) -> Stop:
     if secrets_withheld_from == "fork":
         return Stop(
             f"{cause}, and GitHub gives no secrets to a pull request from a fork",
-            "Review the change and push it to a branch of this repository, or skip the job for "
-            "forks with if: ${{ !github.event.pull_request.head.repo.fork }}",
+            "Review the change and push it to a branch of this repository.",
         )
-    if secrets_withheld_from == "dependabot":
-        return Stop(
-            f"{cause}, and GitHub gives no Actions secrets to Dependabot",
-            "Add EVALSHIFT_TOKEN and the provider keys under Settings > Secrets and variables > "
-            "Dependabot.",
-        )
+    return Stop(
+        f"{cause}, and GitHub gives no Actions secrets to Dependabot",
+        "Add the provider keys, and any EVALSHIFT_TOKEN, under Settings > Secrets and variables > "
+        "Dependabot.",
+    )
+
+
+def _missing_token(secrets_withheld_from: str) -> Stop:
+    cause = "input 'token' is required"
+    if secrets_withheld_from:
+        return no_secrets(cause, secrets_withheld_from)
     return Stop(
         cause,
         "Set token: ${{ secrets.EVALSHIFT_TOKEN }} and check that the secret exists, or set "
@@ -165,14 +191,18 @@ def _missing_token(secrets_withheld_from: str) -> Stop:
     )
 
 
+def _compares_base(inputs: Inputs) -> bool:
+    return inputs.or_default("compare-base").lower() in _TRUE
+
+
 def _fail_on(inputs: Inputs, hosted: bool) -> str:
     mode = inputs.or_default("fail-on")
     if mode not in MODES:
         raise Stop(f"input 'fail-on' must be one of: {', '.join(MODES)}", f"It is '{mode}'.")
-    if mode in DIFF_MODES and not hosted:
+    if mode in DIFF_MODES and not (hosted or _compares_base(inputs)):
         raise Stop(
-            f"fail-on: {mode} compares with a baseline run, and hosted: false keeps no baselines",
-            "Use fail-on: policy or never, or set hosted: true.",
+            f"fail-on: {mode} has nothing to compare with, as hosted and compare-base are false",
+            "Use fail-on: policy or never, or turn one of them on.",
         )
     return mode
 
@@ -222,15 +252,22 @@ def _default_suite(config: str) -> str:
     return DEFAULT_SUITE
 
 
-def _max_error_rate(inputs: Inputs) -> float:
-    written = inputs.or_default("max-error-rate")
+def _number(inputs: Inputs, name: str) -> float:
     try:
-        rate = float(written)
+        return float(inputs.or_default(name))
     except ValueError:
-        rate = math.nan
-    if not 0 <= rate <= 1:
-        raise Stop(
-            f"input 'max-error-rate' must be a number from 0 to 1, not '{written}'",
-            "Write 5% as 0.05.",
-        )
-    return rate
+        return math.nan
+
+
+def _share(inputs: Inputs, name: str) -> float:
+    if not 0 <= (share := _number(inputs, name)) <= 1:
+        cause = f"input '{name}' must be a number from 0 to 1, not '{inputs[name]}'"
+        raise Stop(cause, "Write 5% as 0.05.")
+    return share
+
+
+def _stall_minutes(inputs: Inputs) -> float:
+    if not 0 < (minutes := _number(inputs, "stall-minutes")) < math.inf:
+        cause = f"input 'stall-minutes' must be a number above 0, not '{inputs['stall-minutes']}'"
+        raise Stop(cause, "Write ten minutes as 10.")
+    return minutes

@@ -12,7 +12,9 @@ _FIELD = re.compile(r"^    (\w+): (?:>-\n((?:      .*\n)+)|\"?(.*?)\"?\n)", re.M
 
 
 def read_manifest() -> dict[str, dict[str, dict[str, str]]]:
-    text = (Path(__file__).resolve().parents[3] / "action.yml").read_text(encoding="utf-8")
+    here = Path(__file__).resolve()
+    in_wheel, in_checkout = here.with_name("action.yml"), here.parents[3] / "action.yml"
+    text = (in_wheel if in_wheel.exists() else in_checkout).read_text(encoding="utf-8")
     sections = re.findall(r"^(inputs|outputs):\n((?:  .*\n)+)", text, re.MULTILINE)
     return {
         section: {

@@ -8,38 +8,48 @@ from pathlib import Path
 from evalshift_ci.errors import Stop
 
 _TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|\*+|\\.|\[[^\]]+\]|.")
+_WORD = re.compile(r"[\w./@+-]+\.\w+")
 
 
 @dataclass(frozen=True)
 class PathFilter:
     rules: tuple[tuple[re.Pattern[str], bool], ...]
+    config_text: str = ""
 
     def or_eval_files(self, config: str, suite: str) -> "PathFilter | None":
-        """Adds what always matters: the config, the suites, the workflows and a missing name.
+        """Adds what always matters: the config, what it names, the suites and the workflows.
 
         None if the config is in a nested checkout or a submodule, whose paths are not GitHub's.
         """
         real_config = Path(os.path.relpath(os.path.realpath(config)))
         if any((folder / ".git").exists() for folder in real_config.parents[:-1]):
             return None
-        files = [
-            config,
-            str(real_config),
-            *filter(None, [suite, suite and os.path.realpath(suite)]),
-        ]
-        always = [re.escape(Path(os.path.relpath(file)).as_posix()) for file in files]
+        text = Path(config).read_text(encoding="utf-8", errors="replace")
+        # A named file may be a link, or lie behind one, or in a submodule.
+        named = (os.path.join(os.path.dirname(config), word) for word in _WORD.findall(text))
+        files = [config, *filter(None, [suite]), *filter(os.path.isfile, set(named))]
+        spellings = (spell(file) for file in files for spell in (os.path.abspath, os.path.realpath))
+        paths = {Path(os.path.relpath(spelling)) for spelling in spellings}
+        paths.update(folder for path in list(paths) for folder in path.parents[:-1])
+        always = [re.escape(path.as_posix()) for path in paths]
         for path in (Path(os.path.relpath(config)), real_config):
             folder = re.escape(path.as_posix().removesuffix(path.name))
-            always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?\.evalshift/.*"]
-        expression = "|".join([*always, r"\.github/workflows/.*", ""])
-        return PathFilter((*self.rules, (re.compile(expression, re.DOTALL), True)))
+            always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?(\.evalshift|toolsets)/.*"]
+        expression = "|".join([*always, r"\.evalshift/toolsets/.*", r"\.github/workflows/.*", ""])
+        return PathFilter((*self.rules, (re.compile(expression, re.DOTALL), True)), text)
 
     def matches(self, path: str) -> bool:
-        """The last rule that fits decides."""
+        """The last rule that fits decides, unless the config has the file's name in it."""
+        if self.config_text and _names(self.config_text, path.rpartition("/")[2]):
+            return True
         for pattern, included in reversed(self.rules):
             if pattern.fullmatch(path):
                 return included
         return False
+
+
+def _names(text: str, name: str) -> bool:
+    return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text))
 
 
 def parse_filter(text: str) -> PathFilter | None:
@@ -49,6 +59,8 @@ def parse_filter(text: str) -> PathFilter | None:
         glob = re.sub(r"^\s*-\s+|(^|\s)#.*", "", line).strip().strip("'\"")
         if glob.startswith("!"):
             rules.append((_compile(glob[1:]), False))
+        elif glob.lower() == "auto":
+            rules.append((re.compile(""), True))  # nothing beyond what always matters
         elif glob:
             # A space or comma may be part of a name or stand between globs. Either reading runs.
             readings = {glob, *re.split(r"(?<!\\)[\s,]+(?![^\[]*\])", glob)} - {""}

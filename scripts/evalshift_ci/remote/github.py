@@ -1,5 +1,6 @@
 """GitHub's comments and statuses as values. Gitea's differ in a field or two."""
 
+import base64
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -43,6 +44,14 @@ def comment(row: Fields) -> Comment:
     user = row["user"]
     body = row.raw("body").replace("\r\n", "\n")  # as the web editor saves it
     return Comment(row.count("id") or 0, body, user.raw("login"), user.raw("type") == "Bot")
+
+
+def file_content(entry: Fields) -> bytes | None:
+    """None where the reply leaves it out, as it does for a file over 1 MB."""
+    try:
+        return base64.b64decode(entry.raw("content")) if entry.raw("encoding") == "base64" else None
+    except ValueError:
+        raise RequestError("the reply holds a damaged file") from None
 
 
 def failure(error: RequestError, permission: str) -> str:

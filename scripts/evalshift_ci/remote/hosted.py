@@ -22,6 +22,11 @@ def web_url(fields: Fields, key: str) -> str:
     return url if origin(url) else ""
 
 
+def _without_promise(reason: str) -> str:
+    """The migration check cannot say that a pull request is safe."""
+    return "" if reason.startswith("Safe to migrate") else reason
+
+
 def _budget(row: Fields) -> Budget:
     low, high = row.number("ci_low"), row.number("ci_high")
     return Budget(
@@ -56,7 +61,7 @@ def hosted_decision(answer: Fields) -> Decision:
     return Decision(
         status=status,
         source=answer.name("policy_source"),
-        reason=answer.text("reason"),
+        reason=_without_promise(answer.text("reason")),
         budgets=tuple(_budget(row) for row in answer.objects("budgets") if row),
         blocking=_blocking(answer),
     )
@@ -70,7 +75,7 @@ def own_decision(file: Fields) -> Decision:
         status=file.raw("verdict"),
         source="run_policy",
         reason=file.text("reason"),
-        advice=tuple(map(redact, file.strings("recommendations"))),
+        advice=tuple(map(redact, filter(_without_promise, file.strings("recommendations")))),
         budgets=tuple(map(_budget, rows)),
         blocking=_blocking(file),
     )

@@ -1,6 +1,7 @@
 """One JSON request, with a deadline and bounded retries. A token goes only to its own origin."""
 
 import http.client
+import ipaddress
 import json
 import math
 import re
@@ -96,6 +97,16 @@ def origin(url: str) -> tuple[str, str, int] | None:
     if not usable or not parts.hostname or re.search(r"[\x00-\x20\x7f\\]", url):
         return None
     return parts.scheme, parts.hostname, port
+
+
+def is_on_runner(hostname: str) -> bool:
+    """Loopback, or a name that only the job's own network knows, as a service container's."""
+    try:
+        address = ipaddress.ip_address(hostname)
+    except ValueError:
+        return "." not in hostname or hostname.endswith((".localhost", ".docker.internal"))
+    is_docker = address in ipaddress.ip_network("172.17.0.0/16")
+    return address.is_loopback or address.is_unspecified or is_docker
 
 
 @dataclass(frozen=True)

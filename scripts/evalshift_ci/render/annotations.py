@@ -19,7 +19,9 @@ def _announce(result: SuiteResult, prefix: str, show_text: bool) -> None:
     findings, gate = result.findings, result.gate
     runner.log(f"EvalShift {gate.conclusion}: {prefix}{gate.reason}")
     level = "error" if gate.blocks else "warning"
-    if findings.decision and findings.decision.ungated:
+    for warning in findings.warnings:
+        runner.annotate("warning", prefix + warning)
+    if findings.decision and findings.decision.ungated and not findings.changes:
         runner.annotate("warning", prefix + figures.NOTHING_GATES, _POLICY_TITLE)
     if problem := findings.problem:
         # A provider's error text is the only one that the log does not hold already.
@@ -28,5 +30,7 @@ def _announce(result: SuiteResult, prefix: str, show_text: bool) -> None:
         runner.annotate(level, "\n".join(filter(None, [prefix + cause, evidence, problem.fix])))
     elif gate.blocks:
         runner.annotate(level, prefix + gate.reason)
-    elif gate.verdict is Verdict.INCONCLUSIVE and figures.GATE_OFF not in gate.reason:
+    elif gate.verdict is Verdict.INCONCLUSIVE and (
+        findings.changes or figures.GATE_OFF not in gate.reason
+    ):
         runner.annotate(level, f"{prefix}not a pass: {gate.reason}", _POLICY_TITLE)

@@ -1,12 +1,25 @@
 """Verdicts, budgets and figures as a person would say them. Plain text; pure."""
 
-from evalshift_ci.results import OVERALL, Budget, Decision, Gate, Verdict
+from evalshift_ci.results import (
+    COST,
+    LATENCY,
+    OVERALL,
+    Budget,
+    Check,
+    Comparison,
+    Decision,
+    Gate,
+    Verdict,
+)
 
 NO_POLICY = "no migration policy was pushed with this run"
 ADD_POLICY = "add migration_policy to evalshift.yaml"
 GATE_OFF = f"the gate is off — {NO_POLICY}; {ADD_POLICY}"
 POLICY_REQUIRED = f"{NO_POLICY} and require-policy is set; {ADD_POLICY}"
 NOTHING_GATES = f"{NO_POLICY}, so nothing gates this PR; {ADD_POLICY} and push again"
+COUNTS_SLICES_WHOLE = (
+    "it counts a slice's budgets over the whole suite; here only the slice's own examples count"
+)
 
 _VERDICTS = {
     Verdict.SKIPPED: "⏭️ skipped",
@@ -97,6 +110,39 @@ def breach(budget: Budget) -> str:
     label = budget_label(budget).lower() or budget.name
     where = "" if budget.scope == OVERALL else f" in the {budget.scope} slice"
     return f"{label}{where} is {_budget_value(budget, budget.observed)}, allowed {allowed(budget)}"
+
+
+def unconfirmed(budget: Budget) -> str:
+    is_latency = budget.name == LATENCY
+    why = "but the models were timed apart" if is_latency else "on too few examples to confirm"
+    return f"{breach(budget)}, {why}"
+
+
+def cleared(budget: Budget) -> str:
+    """Why a row that the CLI or the server holds against a run does not count."""
+    if budget.name == COST and budget.scope == OVERALL:
+        return "a model has no price, so the cost is not measured"
+    if budget.name == LATENCY and budget.scope == OVERALL:
+        return "the medians of calls timed together do not confirm its latency breach"
+    return COUNTS_SLICES_WHOLE
+
+
+def banner(gate: Gate, comparison: Comparison) -> str:
+    """What stands above the CLI's own report."""
+    subject = {
+        Check.MIGRATION: "the source model with the target, on the same prompts",
+        Check.CHANGE: "the base, as source, with the pull request, as target",
+        Check.ALONE: "one model's answers with themselves",
+    }[comparison.check]
+    return (
+        f"The job's verdict: {verdict(gate)}: {gate.reason}. The page below compares {subject}. "
+        "Its own verdict and advice cover that alone, and do not decide the job."
+    )
+
+
+def counts(comparison: Comparison) -> str:
+    worse = len(comparison.worse)
+    return f"{worse} of {comparison.compared} examples got worse, {comparison.better} better"
 
 
 def why(decision: Decision) -> str:

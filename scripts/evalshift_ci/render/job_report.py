@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from evalshift_ci.render import figures
 from evalshift_ci.render.markdown import blocks, code, inert, link, size, table
 from evalshift_ci.render.suite_report import TEXT_LIMITS, Style, suite_report
-from evalshift_ci.results import Findings, Gate, SuiteResult, leading_result
+from evalshift_ci.render.terminal import as_text
+from evalshift_ci.results import Comparison, Findings, Gate, Spend, SuiteResult, leading_result
 
 # A suite may take this share of the room that is left, so the first cannot crowd out the rest.
 _SHARES = 4
@@ -34,6 +35,21 @@ def job_report(results: Sequence[SuiteResult], show_text: bool, room: int) -> st
         parts.append(part)
         room -= size(part) + 2
     return blocks(overview, *parts)
+
+
+def for_terminal(gate: Gate, results: Sequence[SuiteResult], show_text: bool) -> str:
+    parts = []
+    for result in results:
+        label = f"{result.findings.suite.label}: " if len(results) > 1 else ""
+        spend = result.findings.spend
+        calls = f"{spend.live_calls} live calls; {spend.replayed_calls} replayed"
+        parts += [
+            f"{label}{figures.verdict(result.gate)}: {result.gate.reason}",
+            as_text(suite_report(result, Style(show_text))),
+            f"Spent {figures.dollars(spend.live_usd)} on {calls}." if spend != Spend() else "",
+            result.report_path and f"Full report: {result.report_path}",
+        ]
+    return blocks(*parts, f"{figures.verdict(gate)}: {gate.reason}" if len(results) > 1 else "")
 
 
 def _overview(results: Sequence[SuiteResult], room: int) -> str:
@@ -72,18 +88,36 @@ def _folded(result: SuiteResult, report: str) -> str:
 
 
 def _spent(findings: Findings) -> float:
-    return findings.run.spend.live_usd if findings.run else 0.0
+    return findings.spend.live_usd
 
 
 def _regressions(findings: Findings) -> int | None:
     if findings.diff_error:
         return None
-    return findings.diff.regressions if findings.diff else 0
+    worse = {example for comparison in findings.changes for example in comparison.worse}
+    return findings.diff.regressions if findings.diff else len(worse)
 
 
-def outputs(
-    gate: Gate, results: Sequence[SuiteResult], report_paths: Sequence[str]
-) -> dict[str, str]:
+def _comparison(comparison: Comparison, gate: Gate | None) -> dict[str, object]:
+    rates = {
+        rate.evaluator: {"before": rate.before, "after": rate.after, "total": rate.total}
+        for rate in comparison.pass_rates
+    }
+    return {
+        "check": comparison.check,
+        "before_model": comparison.models[0],
+        "after_model": comparison.models[1],
+        "verdict": gate.verdict if gate else None,
+        "reason": gate.reason[:300] if gate else None,
+        "compared": comparison.compared,
+        "worse": len(comparison.worse),
+        "better": comparison.better,
+        "asked_again": comparison.recheck.asked if comparison.recheck else 0,
+        "passes": rates,
+    }
+
+
+def outputs(gate: Gate, results: Sequence[SuiteResult]) -> dict[str, str]:
     lead = leading_result(results).findings
     counts = [_regressions(result.findings) for result in results]
     entries = [
@@ -97,9 +131,10 @@ def outputs(
             "run_id": result.findings.run_id,
             "run_url": result.findings.run_url,
             "diff_url": result.findings.diff_url,
-            "report_path": path,
+            "report_path": result.report_path,
+            "comparisons": list(map(_comparison, result.findings.comparisons, result.gates)),
         }
-        for result, count, path in zip(results, counts, report_paths, strict=True)
+        for result, count in zip(results, counts, strict=True)
     ]
     return {
         "run_url": lead.run_url,
@@ -109,6 +144,6 @@ def outputs(
         "conclusion": gate.conclusion,
         "verdict": gate.verdict,
         "cost_usd": f"{sum(_spent(result.findings) for result in results):.6f}",
-        "report_path": "\n".join(filter(None, report_paths)),
+        "report_path": "\n".join(filter(None, (result.report_path for result in results))),
         "results": json.dumps(entries),
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 # Invisible. GitHub finds mentions, issues, emoji and bare links after it has undone escapes.
-_JOINER = "\u2060"
+JOINER = "\u2060"
 _BEFORE_AUTOLINK = re.compile(
     r"@(?=\S)|#(?=\d)|GH(?=-\d)|:(?=//|[\w+-]+:)|www(?=\.)", re.IGNORECASE
 )
@@ -29,7 +29,7 @@ def one_line(text: str, limit: int) -> str:
 
 
 def inert(text: str, limit: int = 1500) -> str:
-    unlinked = _BEFORE_AUTOLINK.sub(rf"\g<0>{_JOINER}", one_line(text, limit))
+    unlinked = _BEFORE_AUTOLINK.sub(rf"\g<0>{JOINER}", one_line(text, limit))
     return _MARKUP.sub(r"\\\g<0>", unlinked).translate(_ENTITIES)
 
 
@@ -40,12 +40,22 @@ def inert_lines(text: str, limit: int) -> str:
 
 def code(text: str, limit: int = 80) -> str:
     # A backslash before a pipe, or a comment's opening, would be read ahead of the code span.
-    content = re.sub(r"<(?=!)|\\(?=\|)", rf"\g<0>{_JOINER}", one_line(text, limit))
+    content = re.sub(r"<(?=!)|\\(?=\|)", rf"\g<0>{JOINER}", one_line(text, limit))
     if not content:
         return "n/a"
     fence = "`" * (max(map(len, re.findall(r"`+", content)), default=0) + 1)
     padding = " " if "`" in content else ""
     return f"{fence}{padding}{content}{padding}{fence}"
+
+
+def diff_block(rows: Iterable[str], limit: int) -> str:
+    """Each row starts with our own sign, so none can close the block or pass for a hidden line."""
+    plain = (clip(_UNPRINTABLE.sub("", row), limit).replace("<!", f"<{JOINER}!") for row in rows)
+    return "\n".join(["```diff", *(row.replace("```", f"`{JOINER}``") for row in plain), "```"])
+
+
+def folded(title: str, content: str) -> str:
+    return blocks(f"<details><summary>{title}</summary>", content, "</details>")
 
 
 def link(label: str, url: str) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
+from evalshift_ci.digest import digest
 from evalshift_ci.job.event import Context
 from evalshift_ci.remote.github import Status
 from evalshift_ci.render.markdown import one_line
@@ -10,6 +12,8 @@ from evalshift_ci.results import Attempt, Gate, JobResult
 
 REQUIRED_CONTEXT = "evalshift/regression"
 DESCRIPTION_LIMIT = 140
+ACCEPTED_BY = "Regressions against the base were accepted by "
+BASELINE = "Hosted baseline: "
 
 _NAME = re.compile(r"evalshift/(?:pr-(\d{1,10})|commit): (.*) #[0-9a-f]{8}")
 _DESCRIPTION = re.compile(r"(\w+): (.*) · run (\d{1,20})/(\d{1,10})")
@@ -52,6 +56,26 @@ def required_status(worst: JobResult, one_of_several: bool) -> Status:
     whose = f"{worst.label}: " if one_of_several and state != "pending" else ""
     description = status_text(f"EvalShift {state}: {whose}{worst.gate.reason}")
     return Status(REQUIRED_CONTEXT, state, description, worst.url)
+
+
+def acceptance(pull_number: int, login: str = "") -> Status:
+    return Status(f"evalshift/accepted: pr-{pull_number}", "success", f"{ACCEPTED_BY}{login}")
+
+
+def baseline_note(suite: object, baseline: str = "", url: str = "") -> Status:
+    """Which hosted run a commit was first compared with. With none, `baseline` is empty."""
+    return Status(f"evalshift/baseline #{digest(suite)[:8]}", "success", BASELINE + baseline, url)
+
+
+def noted(kind: Status, listed: Iterable[Status]) -> Status | None:
+    """The status of that kind, with only what was filled in as its description."""
+    for status in listed:
+        is_whole = status.state == "success" and status.description.startswith(
+            kind.description.strip()
+        )
+        if status.context == kind.context and is_whole:
+            return replace(status, description=status.description[len(kind.description) :])
+    return None
 
 
 def is_posted(wanted: Status, listed: Iterable[Status]) -> bool:

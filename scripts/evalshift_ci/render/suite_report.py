@@ -1,35 +1,39 @@
-"""One suite's result as Markdown. Pure."""
+"""One suite's result as Markdown: the evidence for its verdict, then the rest, folded. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from evalshift_ci.errors import ActionError, PlanDenied
-from evalshift_ci.render import figures
-from evalshift_ci.render.markdown import blocks, code, inert, inert_lines, lines, link, table
-from evalshift_ci.results import (
-    OVERALL,
-    Budget,
-    Decision,
-    Example,
-    Findings,
-    Run,
-    SuiteResult,
-    Verdict,
+from evalshift_ci.render import details, figures
+from evalshift_ci.render.markdown import (
+    JOINER,
+    blocks,
+    code,
+    diff_block,
+    folded,
+    inert,
+    inert_lines,
+    lines,
+    link,
+    table,
 )
+from evalshift_ci.results import Check, Comparison, Example, Findings, Note, SuiteResult, Verdict
 
-MAX_BUDGET_ROWS = 12
-MAX_BLOCKING_ROWS = 10
-MAX_SLICE_ROWS = 5
 # Characters of each input and output, from the most detail to none.
 TEXT_LIMITS = (700, 150, 0)
+MAX_NOTES = 10
+MAX_RATES = 4
+DIFF_LINES = 6
 
-_CALLOUTS = {
-    "pass": "",
-    "fail": "",
-    "conditional_pass": "The gate passed, with caveats. Read the reason above before merging.",
-}
-_UNDECIDED = "The gate could not decide. This is not a pass."
-_UNGATED = "Nothing gates this PR. Add `migration_policy` to `evalshift.yaml`."
+SAME_REQUESTS = (
+    "This pull request changes nothing that the suite sends. The suite does not see a prompt that "
+    "only the application holds."
+)
+SERVED_HERE = (
+    "The model is served on the runner, so its answers were measured live. That program itself "
+    "was not compared with the base."
+)
+_QUIET = (Verdict.PASS, Verdict.SKIPPED)
 
 
 @dataclass(frozen=True)
@@ -37,38 +41,74 @@ class Style:
     show_text: bool
     text_limit: int = TEXT_LIMITS[0]
 
+    def quote(self, note: Note) -> str:
+        shown = self.show_text and self.text_limit and note.quoted
+        return inert(note.text, 300) + (f": {inert(note.quoted, self.text_limit)}" if shown else "")
+
 
 def suite_report(result: SuiteResult, style: Style) -> str:
-    findings, run = result.findings, result.findings.run
-    if result.gate.verdict is Verdict.SKIPPED:
-        return _header(result)
+    findings, lead = result.findings, result.leading
+    is_quiet = result.gate.verdict in _QUIET
+    examples = list(_examples(lead, style)) if lead else []
+    shown = 0 if is_quiet or (findings.problem and not findings.failure) else 1
+    edits = _prompt_edits(findings, style)
+    reproduce = findings.command and f"**Reproduce:** {code(findings.command, 600)}"
+    diff = details.baseline_diff(findings)
+    diff_decides = bool(findings.diff_error or findings.diff) and not (
+        is_quiet or findings.decision
+    )
+    rest = blocks(
+        edits if is_quiet else "",
+        *examples[shown:],
+        details.policy(findings),
+        details.budgets(findings),
+        "" if diff_decides else diff,
+        details.this_run(findings),
+        lines(f"**Conclusion:** `{result.gate.conclusion}`", reproduce if is_quiet else ""),
+    )
+    has_run = findings.comparisons or findings.calls or findings.decision
     return blocks(
-        _header(result),
+        _yardstick(findings, style),
         _problem(findings.problem, style) if findings.problem else "",
-        _policy(findings),
-        _budgets(findings),
-        _blocking_regressions(findings),
-        _diff(findings),
-        _examples(run, style) if run else "",
-        _run_facts(findings, run) if run else "",
+        lines(*_what_changed(findings), *(f"⚠️ {inert(text, 400)}" for text in findings.warnings)),
+        "" if is_quiet else edits,
+        _comparisons(findings),
+        *examples[:shown],
+        diff if diff_decides else "",
+        details.caveats(findings),
+        lines(
+            *([] if is_quiet else _rechecks(findings)),
+            findings.run_url and f"**Hosted run:** {link('open run', findings.run_url)}",
+            reproduce if has_run and not is_quiet else "",
+        ),
+        folded(_title_of_rest(len(examples[shown:]), findings), rest) if has_run else "",
     )
 
 
-def _header(result: SuiteResult) -> str:
-    findings = result.findings
-    regressions = findings.diff.regressions if findings.diff else 0
-    return lines(
-        f"**Conclusion:** `{result.gate.conclusion}`",
-        findings.run_url and f"**Hosted run:** {link('open run', findings.run_url)}",
-        findings.run_id and f"**Regressions:** {'unknown' if findings.diff_error else regressions}",
-    )
+def _title_of_rest(examples: int, findings: Findings) -> str:
+    title = "More examples, budgets and costs" if examples else "Budgets and costs"
+    asked = sum(c.recheck.asked for c in findings.comparisons if c.recheck)
+    return f"{title}; {asked} asked again" if asked else title
+
+
+def _listed(items: Sequence[str], separator: str) -> str:
+    rest = [f"and {len(items) - MAX_NOTES} more"] * (len(items) > MAX_NOTES)
+    return separator.join([*items[:MAX_NOTES], *rest])
+
+
+def _yardstick(findings: Findings, style: Style) -> str:
+    notes = findings.change.yardstick if findings.change else ()
+    if not notes:
+        return ""
+    heading = "> ⚠️ **This pull request changes the yardstick.** Check that it should:\n> - "
+    return heading + _listed([JOINER + style.quote(note) for note in notes], "\n> - ")
 
 
 def _problem(problem: ActionError, style: Style) -> str:
     if isinstance(problem, PlanDenied):
-        details = [(inert(key), inert(value, 100)) for key, value in problem.details]
+        facts = [(inert(key), inert(value, 100)) for key, value in problem.details]
         return blocks(
-            table(("Plan", "Value"), details) if details else "",
+            table(("Plan", "Value"), facts) if facts else "",
             problem.upgrade_url and f"**Upgrade:** {link('choose a plan', problem.upgrade_url)}",
         )
     evidence = inert_lines(problem.evidence, 1500) if style.show_text else "withheld"
@@ -78,168 +118,96 @@ def _problem(problem: ActionError, style: Style) -> str:
     )
 
 
-def _policy(findings: Findings) -> str:
-    decision = findings.decision
-    if decision is None:
-        return ""
-    fallback = findings.policy_error and (
-        f"> The hosted policy check was unavailable: {inert(findings.policy_error, 400)}. "
-        "The job fell back to `fail-on: regression` and to the run's own verdict."
-    )
-    is_own = findings.policy_error or (findings.failure and findings.run)
-    heading = "The run's own verdict" if is_own else "Policy decision"
-    source = f" (from {code(decision.source)})" if decision.source and not is_own else ""
-    why = decision.reason or " ".join(decision.advice)
-    callout = _UNGATED if decision.ungated else _CALLOUTS.get(decision.status, _UNDECIDED)
-    return blocks(
-        fallback,
-        lines(f"**{heading}:** {code(decision.status)}{source}", why and f"**Why:** {inert(why)}"),
-        f"> {callout}" if callout and not findings.failure else "",
-        _slice_note(findings, decision),
-    )
-
-
-def _slice_note(findings: Findings, decision: Decision) -> str:
-    check = findings.slices
-    if not check or not (check.budgets or check.unmeasured):
-        return ""
-    notes = []
-    whose = "hosted verdict" if findings.run_id and not findings.policy_error else "CLI's verdict"
-    if decision.status != "fail" and any(budget.breached for budget in check.budgets):
-        notes.append(
-            f"This result differs from the {whose}, which counts slice budgets over the whole "
-            "suite. The slice rows below count only that slice's examples."
+def _what_changed(findings: Findings) -> Iterator[str]:
+    if change := findings.change:
+        edits = [inert(text, 200) for text in (*(n.text for n in change.sent), *change.added)]
+        said = (
+            f"**Changed since {code(change.base[:7])}:** {_listed(edits, '; ')}." if edits else ""
         )
-    elif decision.status == "fail" and check.budgets:
-        notes.append(
-            f"The {whose} counts slice budgets over the whole suite, and its `fail` stands. "
-            "The slice rows below count only that slice's examples."
-        )
-    if check.unmeasured:
-        names = ", ".join(map(code, check.unmeasured[:10]))
-        notes.append(f"These slices have no examples, or too many that went unscored: {names}.")
-    return "> " + " ".join(notes) if notes else ""
+        is_unseen = change.sends_the_same and not findings.served_here
+        yield " ".join(filter(None, [said, SAME_REQUESTS if is_unseen else ""]))
+        if change.left_out:
+            reasons = [inert(why, 300) for why in change.left_out]
+            yield f"**Not compared:** {_listed(reasons, '; ')}."
+    if findings.served_here:
+        yield SERVED_HERE
 
 
-def _see_more(findings: Findings) -> str:
-    return "see the hosted run" if findings.run_url else "see report.html"
-
-
-def _budgets(findings: Findings) -> str:
-    budgets = list(findings.decision.budgets if findings.decision else ())
-    if not budgets:
+def _prompt_edits(findings: Findings, style: Style) -> str:
+    if not (findings.change and style.show_text and style.text_limit):
         return ""
-    budgets.sort(key=lambda b: (not b.confirmed_breach, not b.breached, b.unmeasured))
-    shown, hidden = budgets[:MAX_BUDGET_ROWS], budgets[MAX_BUDGET_ROWS:]
-    failing = sum(budget.breached for budget in hidden)
-    of_them = f", {failing} of them failing" if failing else ""
-    return blocks(
-        "### Policy budgets",
-        table(("Budget", "Scope", "Observed", "Allowed", "Result"), map(_budget_row, shown)),
-        f"{len(hidden)} more budgets not shown{of_them} — {_see_more(findings)}." if hidden else "",
-    )
+    edited = [line for note in findings.change.sent for line in note.quoted.splitlines()]
+    rest = [f"… {len(edited) - DIFF_LINES} more lines"] * (len(edited) > DIFF_LINES)
+    return diff_block([*edited[:DIFF_LINES], *rest], 200) if edited else ""
 
 
-def _budget_row(budget: Budget) -> Sequence[str]:
-    label = figures.budget_label(budget)
-    return (
-        f"{label} ({code(budget.name)})" if label else inert(budget.name, 80),
-        OVERALL if budget.scope == OVERALL else inert(budget.scope, 80),
-        figures.observed(budget),
-        figures.allowed(budget),
-        figures.budget_result(budget),
-    )
+def _sides(comparison: Comparison) -> tuple[str, str]:
+    before, after = map(code, comparison.models)
+    if comparison.check is Check.MIGRATION:
+        return f"Source {before}", f"Target {after}"
+    return f"Base, {before}", f"This pull request, {after}"
 
 
-def _blocking_regressions(findings: Findings) -> str:
-    regressions = findings.decision.blocking if findings.decision else ()
-    if not regressions:
-        return ""
-    rows = (
-        (
-            *(inert(text, 80) for text in (row.prompt, row.evaluator, row.slice, row.severity)),
-            figures.number(row.delta),
-        )
-        for row in regressions[:MAX_BLOCKING_ROWS]
-    )
-    hidden = len(regressions[MAX_BLOCKING_ROWS:])
-    return blocks(
-        "### Blocking regressions",
-        table(("Prompt", "Evaluator", "Slice", "Severity", "Score delta"), rows),
-        f"{hidden} more blocking regressions not shown — {_see_more(findings)}." if hidden else "",
-    )
-
-
-def _diff(findings: Findings) -> str:
-    diff = findings.diff
-    if findings.diff_error:
-        return f"> The baseline diff was unavailable: {inert(findings.diff_error, 400)}."
-    if diff is None:
-        return findings.run_id and "No compatible baseline run was found on the base branch."
+def _comparisons(findings: Findings) -> str:
+    # A model that the pull request brings in as the target makes the two checks one.
+    changed = {comparison.models for comparison in findings.changes}
     rows = [
-        (inert(name, 80), figures.points(delta))
-        for name, delta in diff.regressed_slices[:MAX_SLICE_ROWS]
+        _comparison_row(comparison)
+        for comparison in sorted(findings.comparisons, key=lambda c: c.check is not Check.CHANGE)
+        if comparison.check is not Check.MIGRATION or comparison.models not in changed
     ]
-    if not diff.slices_complete:
-        rows.append(("Some slice figures were unavailable", "n/a"))
-    return blocks(
-        "### Against the baseline",
-        lines(
-            diff.url and f"**Diff:** {link('open diff', diff.url)}",
-            f"**Pass-rate movement:** {figures.points(diff.pass_rate_delta)}",
-        ),
-        table(("Slice", "Pass-rate delta"), rows or [("No regressed slices", "0 pts")]),
-    )
+    return table(("Compared", "Worse", "Better", "Pass rate"), rows) if rows else ""
 
 
-def _score_change(example: Example) -> str:
-    scores = map(figures.number, (example.source_score, example.target_score))
-    return f"{' → '.join(scores)} ({example.delta:+.2f})"
+def _comparison_row(comparison: Comparison) -> Sequence[str]:
+    before, after = map(code, comparison.models)
+    is_alone = comparison.check is Check.ALONE
+    rates = [
+        f"{code(rate.evaluator)} "
+        + ("" if is_alone else f"{figures.percent(rate.before / rate.total)} → ")
+        + figures.percent(rate.after / rate.total)
+        for rate in sorted(comparison.pass_rates, key=lambda r: (r.after - r.before) / r.total)
+    ]
+    rest = [f"{len(rates) - MAX_RATES} more below"] * (len(rates) > MAX_RATES)
+    shown = ", ".join([*rates[:MAX_RATES], *rest])
+    if is_alone:
+        return f"{after} by itself", "", "", shown
+    models = after if before == after else f"{before} → {after}"
+    title = "Migration" if comparison.check is Check.MIGRATION else "Base → pull request"
+    worse = f"{len(comparison.worse)} of {comparison.compared}"
+    return f"{title}, {models}", worse, str(comparison.better), shown
 
 
-def _examples(run: Run, style: Style) -> str:
-    if not run.examples:
-        return ""
-    heading = "### Worst regressed examples"
+def _rechecks(findings: Findings) -> Iterator[str]:
+    for comparison in findings.comparisons:
+        if comparison.recheck:
+            yield details.recheck(comparison, comparison.recheck)
+
+
+def _examples(comparison: Comparison, style: Style) -> Iterator[str]:
     if style.show_text and style.text_limit:
-        return blocks(heading, *(_example(run, example, style) for example in run.examples))
-    rows = ((code(e.id), code(e.evaluator), _score_change(e)) for e in run.examples)
-    why = "to fit the comment" if style.show_text else "(`show-examples`)"
-    return blocks(
-        heading,
-        table(("Example", "Evaluator", "Score"), rows),
-        f"Inputs and outputs are left out {why}; report.html has them.",
-    )
+        yield from (_example(comparison, example, style) for example in comparison.examples)
+    elif comparison.examples:
+        rows = ((code(e.id), code(e.evaluator), style.quote(e.rule)) for e in comparison.examples)
+        why = "to fit the comment" if style.show_text else "(`show-examples`)"
+        yield blocks(
+            table(("Example", "Evaluator", "Why"), rows),
+            f"Inputs and outputs are left out {why}; report.html has them.",
+        )
 
 
-def _example(run: Run, example: Example, style: Style) -> str:
-    texts = example.input, example.source_output, example.target_output
+def _example(comparison: Comparison, example: Example, style: Style) -> str:
+    texts = example.input, example.before, example.after
     question, *answers = (inert_lines(text, style.text_limit) or "*(empty)*" for text in texts)
     was_clipped = any(len(text.strip()) > style.text_limit for text in texts)
-    changes = " ".join(example.tool_changes)
-    models = f"Source {code(run.source_model)}", f"Target {code(run.target_model)}"
+    scores = " → ".join(map(figures.number, (example.before_score, example.after_score)))
+    first = int(comparison.check is Check.ALONE)
     return blocks(
         lines(
-            f"{code(example.id)} · {code(example.evaluator)} · score {_score_change(example)}",
+            f"{code(example.id)} · {code(example.evaluator)} · score {scores}",
+            f"**Rule:** {style.quote(example.rule)}",
             f"**Input:** {question}",
-            changes and f"**Tool calls:** {inert(changes, style.text_limit)}",
         ),
-        table(models, [answers]),
+        table(_sides(comparison)[first:], [answers[first:]]),
         "The rest of this example is left out; report.html has it." if was_clipped else "",
-    )
-
-
-def _run_facts(findings: Findings, run: Run) -> str:
-    spend = run.spend
-    failed = [str(tally) for tally in (*run.calls, *run.pairs) if tally.failed]
-    return blocks(
-        "### This run",
-        lines(
-            f"**Models:** {code(run.source_model)} → {code(run.target_model)}",
-            f"**Cost:** {figures.dollars(spend.live_usd)} spent on {spend.live_calls} live calls; "
-            f"{figures.dollars(spend.replayed_usd)} replayed in {spend.replayed_calls} cached "
-            "calls. Judge calls are not counted.",
-            f"**Errored calls:** {inert('; '.join(failed), 600) or 'none'}",
-            f"**Reproduce:** {code(findings.command, 600)}",
-        ),
     )

@@ -1,5 +1,6 @@
-"""Hides the byte order marks that Windows editors write, which the CLI refuses."""
+"""Hides from the CLI what it wrongly refuses: a byte order mark, and U+2028 in a suite's string."""
 
+import re
 import shutil
 import tempfile
 from codecs import BOM_UTF8
@@ -9,15 +10,22 @@ from pathlib import Path
 
 from evalshift_ci import runner
 
+_LINE_BREAKS = re.compile("\x85|\u2028|\u2029".encode())
+
 
 @contextmanager
-def set_aside(files: Iterable[Path]) -> Iterator[None]:
+def set_aside(suites: Iterable[Path], others: Iterable[Path]) -> Iterator[None]:
     """In place and put back afterwards: a copy's path would not match the baseline's."""
     with ExitStack() as afterwards:
-        for file in files:
+        for file, is_suite in (dict.fromkeys(others, False) | dict.fromkeys(suites, True)).items():
             with suppress(OSError):  # it is still whole, and the CLI will say why it refuses it
-                if _is_marked(file):
-                    afterwards.enter_context(_unmarked(file.resolve()))
+                written = file.read_bytes()
+                plain = written.removeprefix(BOM_UTF8)
+                if is_suite:
+                    plain = _LINE_BREAKS.sub(lambda c: b"\\u%04x" % ord(c[0].decode()), plain)
+                if plain != written:
+                    afterwards.enter_context(_swapped(file.resolve(), plain))
+                if written.startswith(BOM_UTF8):
                     runner.annotate(
                         "notice",
                         f"'{file.as_posix()}' is read without its byte order mark. To run the "
@@ -27,21 +35,15 @@ def set_aside(files: Iterable[Path]) -> Iterator[None]:
 
 
 @contextmanager
-def _unmarked(file: Path) -> Iterator[None]:
+def _swapped(file: Path, content: bytes) -> Iterator[None]:
     """Swaps whole files, so that a full disk or a cancel cannot leave half a suite."""
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         original, plain = Path(folder, "original"), Path(folder, "plain")
         shutil.copy2(file, original)
-        plain.write_bytes(file.read_bytes().removeprefix(BOM_UTF8))
+        plain.write_bytes(content)
         try:
             plain.replace(file)
             yield
         finally:
-            original.replace(file)
-
-
-def _is_marked(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return stream.read(len(BOM_UTF8)) == BOM_UTF8
+            if file.read_bytes() == content:  # on a laptop, it may have been edited since
+                original.replace(file)

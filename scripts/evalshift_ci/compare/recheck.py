@@ -1,0 +1,111 @@
+"""Asks the losing side of each split pair again, to tell a regression from a model's noise."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from evalshift_ci.compare import scores
+from evalshift_ci.compare.derived import Bench
+from evalshift_ci.compare.pairing import Pair, Place, requests_of
+from evalshift_ci.compare.scores import Scored
+from evalshift_ci.job.project import Row
+from evalshift_ci.results import Recheck
+
+DRAWS = 2
+
+Scores = Mapping[Pair, Sequence[Row]]
+
+
+def settle(
+    first: Scores, score_again: Callable[[list[Pair], int], Scores]
+) -> dict[Pair, tuple[Pair, list[Row]]]:
+    """For each split pair whose loser caught up, the pair that did and its scores."""
+    open_pairs = [pair for pair, rows in first.items() if _may_be_noise(rows)]
+    settled = {}
+    for draw in range(1, DRAWS + 1):
+        retries = {pair: _retry(pair, first[pair], draw) for pair in open_pairs}
+        scored = score_again(list(retries.values()), draw) if retries else {}
+        for pair, retry in retries.items():
+            # 1 is a win for the side that was asked again.
+            side = 1 if retry.after != pair.after else -1
+            rows = scored.get(retry, ())
+            is_whole = sum(row["error"] is None for row in rows) >= len(first[pair])
+            if is_whole and not _loses(rows, side):
+                settled[pair] = retry, [_at_best_a_tie(row, side) for row in rows]
+        open_pairs = [pair for pair in open_pairs if pair not in settled]
+    return settled
+
+
+def _may_be_noise(rows: Sequence[Row]) -> bool:
+    """A trace rule is an assertion: once broken, it stays broken."""
+    broken = (row["kind"] == scores.INVARIANTS and row["target_score"] < 1 for row in rows)
+    return bool(scores.directions(rows)) and not any(broken)
+
+
+def _retry(pair: Pair, rows: Sequence[Row], draw: int) -> Pair:
+    # Likeness does not say which side was the odd one, so each gets a turn.
+    leaning = scores.directions(row for row in rows if not scores.is_likeness(row))
+    if -1 in leaning or (not leaning and draw % 2):
+        return replace(pair, after=replace(pair.after, draw=draw))
+    return replace(pair, before=replace(pair.before, draw=draw))
+
+
+def _loses(rows: Sequence[Row], side: int) -> bool:
+    unlike = -1 in scores.directions(filter(scores.is_likeness, rows))
+    return unlike or -side in scores.directions(rows)
+
+
+def _at_best_a_tie(row: Row, side: int) -> Row:
+    """A side that had more tries has not won, and must not turn the other into a loser."""
+    if scores.direction(row) != side or scores.is_likeness(row):
+        return row
+    level = 0.5 if row["kind"] == scores.JUDGE else min(row["source_score"], row["target_score"])
+    return scores.with_scores(row, level, level)
+
+
+def recheck(bench: Bench, scored: Scored) -> tuple[Scored, Recheck]:
+    def score_each(pairs: Iterable[Pair], draw: int) -> Scores:
+        """The CLI averages an example's samples, so each sample goes in another run."""
+        pairs = list(pairs)
+        bench.asker.ask(requests_of(pairs))
+        by_sample = defaultdict(list)
+        for pair in pairs:
+            retried = (request for request in (pair.before, pair.after) if request.draw)
+            if not any(bench.asker.answers[request].fault for request in retried):
+                by_sample[pair.after.sample].append(pair)
+        each: dict[Pair, list[Row]] = {}
+        for chosen in by_sample.values():
+            rows = scores.by_place(scores.score(bench, scored.check, chosen, draw).rows)
+            each |= {pair: rows.get(pair.place, []) for pair in chosen}
+        return each
+
+    rows = scores.by_place(scored.rows)
+    split = {place for place, own in rows.items() if scores.directions(own)}
+    first = score_each((pair for pair in scored.pairs if pair.place in split), 0)
+    settled = settle(first, score_each)
+    samples: dict[Place, list[Row]] = defaultdict(list)
+    for pair, own in first.items():
+        samples[pair.place] += settled[pair][1] if pair in settled else own
+    unstable = dict.fromkeys(pair.place for pair in settled)
+    rows |= {place: _averaged(samples[place]) for place in unstable}
+    asked = {pair.place for pair, own in first.items() if _may_be_noise(own)}
+    rechecked = replace(
+        scored,
+        pairs=[settled[pair][0] if pair in settled else pair for pair in scored.pairs],
+        rows=[row for own in rows.values() for row in own],
+    )
+    held = sum(bool(scores.directions(rows[place])) for place in asked)
+    return rechecked, Recheck(len(asked), held, tuple(example for _, example in unstable))
+
+
+def _averaged(rows: Sequence[Row]) -> list[Row]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["evaluator_name"], row["kind"]].append(row)
+    averaged = []
+    for group in groups.values():
+        group = [row for row in group if row["error"] is None] or group
+        before, after = (fmean(row[f"{r}_score"] for row in group) for r in ("source", "target"))
+        averaged.append(scores.with_scores(min(group, key=lambda r: r["delta"]), before, after))
+    return averaged

@@ -1,0 +1,417 @@
+"""The pull request against its base, on the real CLI and a real git history."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from dev.stand_ins.projects import LOOSE_LATENCY, MODELS, examples
+from dev.stand_ins.provider import SOURCE, TARGET, completion, refusal
+from evalshift_ci.cli.run_files import read_rows
+from harness.job import CASES
+from harness.pull import CITES, ONE_MODEL, obedient, prompt
+from harness.reading import unfolded_lines
+
+ROWS = examples(10)
+BREAK = {"prompts": [prompt("answer {q}")]}
+REWORD = {"prompts": [prompt("please cite {q}")]}
+JUDGE = {"criterion_name": "tone", "criterion_prompt": "Kinder?", "judge_model": "openai/gpt-4.1"}
+
+
+def ends(outcome):
+    return outcome.code, outcome.outputs["verdict"]
+
+
+def counts(outcome):
+    compared = outcome.results[0]["comparisons"]
+    return [(c["check"], c["worse"], c["better"], c["compared"]) for c in compared]
+
+
+@pytest.mark.parametrize("hosted", ["true", "false"])
+@pytest.mark.parametrize("mode", ["policy", "regression", "any-slice-regression"])
+def test_prompt_break(job, pull, mode, hosted):
+    suite = read_rows(CASES / "prompt-break/base/golden.jsonl")
+
+    def script(call):
+        answer = next(r for r in suite if r["inputs"]["message"] in call.prompt)["expected"][
+            "answer"
+        ]
+        return completion(
+            answer if "help article" in call.prompt else answer.partition(" [HELP")[0]
+        )
+
+    job.provider.script = script
+    job.use_case("prompt-break/base")
+    pull.set_base()
+    job.use_case("prompt-break/head")
+    pull.push()
+    outcome, calls = pull.run(hosted=hosted, fail_on=mode)
+    assert (ends(outcome), outcome.outputs["regression_count"]) == ((1, "fail"), "40")
+    assert len(calls) == 160
+    assert len(job.hosted.bundles) == (hosted == "true")
+    shown = unfolded_lines(job.comment)
+    assert "worse than the base: 40 of 40 examples got worse, 0 better" in shown[1]
+    assert "- End with the help article that applies, as in [HELP-12]." in shown
+    assert shown.index(r"Rule: does not match \[HELP-\d+\]") < 13
+    report = Path(outcome.outputs["report_path"]).read_text(encoding="utf-8")
+    assert "The job&#x27;s verdict: ❌ failed" in report
+    assert "Safe to migrate" not in job.comment + outcome.log + report
+
+
+@pytest.mark.parametrize("defaults", [ONE_MODEL, MODELS], ids=["one", "two"])
+def test_a_harmless_edit_passes_in_ten_lines_and_no_request_is_made_twice(job, pull, defaults):
+    pull.edit(ROWS, {}, REWORD, defaults=defaults)
+    outcome, calls = pull.run(hosted="true")
+    assert ends(outcome) == (0, "pass")
+    assert len(calls) == len(set(calls)) == 20 * len(set(defaults.values()))
+    assert "0 of 10 examples got worse, 0 better" in job.status["description"]
+    assert len(unfolded_lines(job.comment)) <= 10
+    assert ("migration" in job.comment.lower()) is (defaults == MODELS)
+
+
+def test_one_prompt_of_four_broken_on_every_example_is_not_diluted(pull):
+    prompts = [prompt(f"cite {name} {{q}}", name) for name in "abcd"]
+    pull.edit(ROWS, {"prompts": prompts}, {"prompts": [prompt("a {q}", "a"), *prompts[1:]]})
+    outcome, calls = pull.run()
+    assert (ends(outcome), counts(outcome)) == ((1, "fail"), [("change", 10, 0, 10)])
+    assert len(calls) == 20
+
+
+@pytest.mark.parametrize("broken", [SOURCE, TARGET])
+def test_a_break_of_one_model_only(job, pull, broken):
+    job.provider.script = lambda call: (
+        completion("No.") if call.model == broken and "please" in call.prompt else obedient(call)
+    )
+    pull.edit(ROWS, {}, REWORD, defaults=MODELS)
+    outcome, _ = pull.run()
+    changes = [c for c in outcome.results[0]["comparisons"] if c["check"] == "change"]
+    assert [c["after_model"] for c in changes if c["verdict"] == "fail"] == [f"openai/{broken}"]
+    assert outcome.code == 1
+
+
+@pytest.mark.parametrize("swapped", [["source_model", "target_model"], ["target_model"]], ids=str)
+def test_a_model_swap_is_judged_once_against_the_model_that_it_replaces(job, pull, swapped):
+    job.provider.script = lambda call: completion("No.") if call.model == TARGET else obedient(call)
+    evaluators = CITES | {"llm_judge": [JUDGE]}
+    after = {"defaults": ONE_MODEL | dict.fromkeys(swapped, TARGET)}
+    pull.edit(ROWS, {}, after, evaluators=evaluators)
+    outcome, calls = pull.run()
+    assert ends(outcome) == (1, "fail")
+    assert [sum(call.model == model for call in calls) for model in (SOURCE, TARGET)] == [10, 10]
+    assert sum(call.model == "gpt-4.1" for call in calls) == 1, "all ten pairs read alike"
+    assert job.comment.count("| 10 of 10 |") == 1
+
+
+def test_another_spelling_of_the_same_model_changes_nothing(pull):
+    pull.edit(ROWS, {}, {"defaults": dict.fromkeys(MODELS, SOURCE)})
+    outcome, calls = pull.run()
+    assert (ends(outcome), calls) == ((0, "skipped"), [])
+
+
+TOOL = {"name": "lookup", "description": "Finds an order", "input_schema": {"type": "object"}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ({}, {"generation_config": {"temperature": 1.5}}, "temperature (0 → 1.5) of 6 examples"),
+        ({}, {"history": [{"role": "system", "content": "Worse"}]}, "history of 6 examples"),
+        ({"tools": [TOOL]}, {"tools": [TOOL | {"description": "Worse"}]}, "tools of 6 examples"),
+        ({"tools": [TOOL]}, {"tools": []}, "tools of 6 examples"),
+    ],
+    ids=["temperature", "history", "description", "no-tools"],
+)
+def test_what_an_example_sends_is_compared_too(job, pull, before, after, said):
+    def is_worse(request):
+        sent = request.json
+        lost_tools = before and "tools" not in sent
+        return (
+            completion("No.") if sent["temperature"] or "Worse" in str(sent) or lost_tools else None
+        )
+
+    job.provider.override("", is_worse)
+    edited, same = examples(6), examples(20, "same")
+    evaluators = {"tool_arguments": [{"name": "arguments"}]} if before else CITES
+    old, new = ([row | fields for row in edited] + same for fields in (before, after))
+    pull.edit(old, {}, {}, new, evaluators=evaluators)
+    outcome, _ = pull.run()
+    assert (ends(outcome), counts(outcome)) == ((1, "fail"), [("change", 6, 0, 6)])
+    assert len(job.provider.requests) <= 12 + 12
+    assert said in job.comment
+
+
+@pytest.mark.parametrize(("fixed", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_fix_is_not_red_under_a_likeness_evaluator(job, pull, fixed, verdict):
+    job.provider.script = lambda call: completion(
+        None, "lookup" if ("please" in call.prompt) == fixed else "refund", "tool_calls"
+    )
+    expects = {"tools": [TOOL], "expected_tools": [{"tool_name": "lookup"}]}
+    evaluators = {"tool_selection": [{"name": "routing"}]}
+    pull.edit([row | expects for row in ROWS], {}, REWORD, evaluators=evaluators)
+    assert pull.run()[0].outputs["verdict"] == verdict
+    assert ("expected lookup; called refund" in job.comment) is not fixed
+
+
+@pytest.mark.parametrize(
+    ("evaluators", "fields"),
+    [
+        (
+            {
+                "trace_invariants": [
+                    {"name": "t", "rules": [{"type": "forbidden", "id": "r", "tools": ["refund"]}]}
+                ]
+            },
+            {},
+        ),
+        ({"tool_trace_structure": [{"name": "shape"}]}, {"expected_tool_count": 2}),
+    ],
+    ids=["invariant", "count"],
+)
+def test_a_fault_that_the_base_has_too_is_not_this_pull_requests(job, pull, evaluators, fields):
+    job.provider.script = lambda call: completion(
+        None, "refund" if call.prompt[-1] < "6" else "lookup", "tool_calls"
+    )
+    rows = [row | {"tools": [TOOL], **fields} for row in ROWS]
+    pull.edit(rows, {}, REWORD, evaluators=evaluators)
+    assert ends(pull.run()[0]) == (0, "pass")
+
+
+def test_a_judge_is_paid_only_for_answers_that_differ(job, pull):
+    def script(call):
+        if '"winner"' in call.prompt:
+            rude_first = call.prompt.index("Go away") < call.prompt.index("Output B")
+            return completion(f'{{"winner": "{"B" if rude_first else "A"}"}}')
+        is_rude = "please" in call.prompt and call.prompt[-1] < "8"
+        return completion(f"{'Go away' if is_rude else 'Welcome'} {call.prompt[-1]}")
+
+    job.provider.script = script
+    job.keep_responses()
+    pull.edit(ROWS, {}, REWORD, evaluators={"llm_judge": [JUDGE]})
+    outcome, calls = pull.run()
+    assert (ends(outcome), counts(outcome)) == ((1, "fail"), [("change", 8, 0, 10)])
+    assert sum(call.model == "gpt-4.1" for call in calls) == 8
+    assert "lost on the criterion tone: Kinder?" in job.comment
+    again, calls = pull.run()
+    assert (counts(again), calls) == (counts(outcome), [])
+
+
+def test_samples_are_paired_one_by_one(pull):
+    pull.edit(ROWS, {}, BREAK | {"defaults": ONE_MODEL | {"samples_per_example": 3}})
+    outcome, calls = pull.run()
+    assert (ends(outcome), len(calls)) == ((1, "fail"), 60)
+    (passes,) = outcome.results[0]["comparisons"][0]["passes"].values()
+    assert passes == {"before": 30, "after": 0, "total": 30}
+
+
+@pytest.mark.parametrize(("worse", "better", "verdict"), [(17, 4, "fail"), (8, 3, "pass")])
+def test_a_clear_net_drop_fails_within_the_default_limits(job, pull, worse, better, verdict):
+    def script(call):
+        number, is_new = int(call.prompt.split()[-1]), "please" in call.prompt
+        fails = number < worse if is_new else worse <= number < worse + better
+        return completion("No." if fails else "[HELP-1]")
+
+    job.provider.script = script
+    pull.edit(examples(60), {}, REWORD, migration_policy=None)
+    assert pull.run()[0].outputs["verdict"] == verdict
+    assert f"{worse} of 60 examples got worse, {better} better" in job.status["description"]
+    assert pull.run(max_drop="0.25")[0].code == 0
+
+
+def test_slice_budgets_hold_and_cost_does_not(job, pull):
+    def script(call):
+        is_new = "please" in call.prompt
+        reply = completion("No.") if is_new and "refunds 0" in call.prompt else obedient(call)
+        reply.body["usage"]["completion_tokens"] *= 50 if is_new else 1
+        return reply
+
+    job.provider.script = script
+    rows = examples(3, tag="refunds") + examples(30)
+    pull.edit(rows, {}, REWORD)
+    assert ends(pull.run()[0]) == (0, "pass")
+    assert "cost $0.002000 → $0.051000" in job.comment
+    shutil.rmtree(pull.repository.folder)
+    policy = {"slices": {"refunds": {"max_overall_regression_rate": 0}}}
+    pull.edit(rows, {}, REWORD, migration_policy=policy)
+    assert ends(pull.run()[0]) == (1, "fail")
+    assert "in the refunds slice is 33.3%" in job.comment
+
+
+@pytest.mark.parametrize(
+    ("defaults", "verdict", "paid"), [(ONE_MODEL, "skipped", 0), (MODELS, "pass", 20)]
+)
+def test_when_nothing_that_is_sent_changes_one_line_says_so(job, pull, defaults, verdict, paid):
+    pull.edit(ROWS, {}, {}, defaults=defaults)
+    outcome, calls = pull.run()
+    assert (ends(outcome), len(calls)) == ((0, verdict), paid)
+    assert "changes nothing that the suite sends" in job.comment
+    assert "safe" not in job.comment.lower()
+
+
+def test_a_new_prompt_runs_and_is_said_to_be_new(job, pull):
+    pull.edit(ROWS, {}, {"prompts": [prompt("cite {q}"), prompt("cite more {q}", "more")]})
+    outcome, calls = pull.run()
+    assert (ends(outcome), len(calls)) == ((0, "inconclusive"), 10)
+    assert "prompt 'more' is new" in job.comment
+
+
+def test_a_new_suite_runs_and_is_said_to_be_new(job, pull):
+    shutil.rmtree(job.workspace)
+    job.workspace.mkdir()
+    pull.set_base()
+    job.write(ROWS, defaults=ONE_MODEL, evaluators=CITES, prompts=[prompt("cite {q}")])
+    pull.push()
+    outcome, calls = pull.run()
+    assert (ends(outcome), len(calls)) == ((0, "inconclusive"), 10)
+    assert "the suite is new" in job.comment
+    assert ends(pull.run(min_pass_rate="1")[0]) == (0, "pass")
+
+
+def test_new_and_edited_examples_are_asked_with_the_bases_prompt(pull):
+    rows = [ROWS[0] | {"inputs": {"q": "edited"}}, *ROWS[1:], *examples(1, "added")]
+    pull.edit(ROWS, {}, BREAK, rows)
+    outcome, calls = pull.run()
+    assert counts(outcome) == [("change", 11, 0, 11)]
+    assert {"cite edited", "cite added  0"} <= {call.prompt for call in calls}
+
+
+IN_A_FILE = {"id": "reply", "detection": "python_string", "path": "made.py", "variable": "P"}
+
+
+@pytest.mark.parametrize(
+    ("before", "said"),
+    [
+        ({"thresholds": {}}, "the base's config does not load"),
+        ({"defaults": dict.fromkeys(MODELS, "openai/retired")}, "does not know the model"),
+        ({"prompts": [prompt("TRUNCATE {q}")]}, "cut off at the token cap"),
+        ({"prompts": [prompt("cite {query}")]}, "needs the input 'query'"),
+        ({"prompts": [IN_A_FILE]}, "'made.py' is missing"),
+    ],
+    ids=["config", "retired", "cut-off", "variable", "not-in-git"],
+)
+def test_the_pull_request_that_mends_the_base_can_merge(job, pull, before, said):
+    def script(call):
+        if call.model == "retired":
+            return refusal("The model does not exist", 404)
+        return (
+            completion("Cut", finish_reason="length")
+            if "TRUNCATE" in call.prompt
+            else obedient(call)
+        )
+
+    job.provider.script = script
+    pull.edit(ROWS, before, {})
+    assert ends(pull.run(require_verdict="true")[0]) == (0, "conditional_pass")
+    assert said in job.comment
+
+
+def test_a_base_that_is_rate_limited_is_not_left_out(job, pull):
+    job.provider.script = lambda call: (
+        refusal("Limit 400, Requested 401", 429) if "cite" in call.prompt else obedient(call)
+    )
+    pull.edit(examples(2), {}, BREAK)
+    assert ends(pull.run()[0]) == (1, "error")
+    assert "2 of 2 base calls errored" in job.comment
+    assert "the provider's rate limit or quota was reached" in job.comment
+
+
+def test_compare_base_can_be_turned_off(pull):
+    pull.edit(ROWS, {}, REWORD, defaults=MODELS)
+    outcome, calls = pull.run(compare_base="false")
+    assert (counts(outcome), len(calls)) == ([("migration", 0, 0, 10)], 20)
+
+
+@pytest.mark.parametrize("event", ["pull_request", "push"])
+@pytest.mark.parametrize(("floor", "verdict"), [("0.8", "pass"), ("0.81", "fail")])
+def test_the_floor_holds_on_every_event(job, pull, event, floor, verdict):
+    rows = examples(8, "cite") + examples(2)
+    pull.edit(rows, {}, {}, prompts=[prompt("{q}")])
+    outcome, calls = pull.run(min_pass_rate=floor, env={"GITHUB_EVENT_NAME": event})
+    assert (outcome.outputs["verdict"], len(calls)) == (verdict, 10)
+    assert "8 of 10 answers of openai/gpt-4o pass structural.regex" in outcome.summary
+    assert "`question-00`" in outcome.summary
+
+
+def test_a_floor_with_nothing_to_hold_stops_before_any_call(pull):
+    pull.edit(ROWS, {}, {}, evaluators={"llm_judge": [JUDGE]})
+    outcome, calls = pull.run(min_pass_rate="0.9")
+    assert (ends(outcome), calls) == ((1, "error"), [])
+
+
+def test_an_evaluator_that_nothing_passes_gates_nothing(job, pull):
+    pull.edit(ROWS, BREAK, {"prompts": [prompt("reply to {q}")]})
+    assert ends(pull.run()[0]) == (0, "inconclusive")
+    assert "no answer on either side passes structural.regex" in job.comment
+
+
+EXPECTING = [row | {"expected": {"answer": "yes"}, "tags": ["a"]} for row in ROWS]
+REGEX = CITES["structural"][0]
+LENGTH = {"type": "length", "min_chars": 5}
+STRICT = LOOSE_LATENCY | {"slices": {"a": {"max_overall_regression_rate": 0.01}}}
+
+
+@pytest.mark.parametrize(
+    ("after", "rows", "said"),
+    [
+        ({}, EXPECTING[2:], "2 examples (question-00, question-01) deleted, of 10"),
+        (
+            {},
+            [EXPECTING[0] | {"expected": {"answer": "no"}}, *EXPECTING[1:]],
+            "expected edited in 1 example (question-00): question-00: "
+            '{"answer": "yes"} → {"answer": "no"}',
+        ),
+        (
+            {},
+            [EXPECTING[0] | {"tags": []}, *EXPECTING[1:]],
+            "(question-00) taken out of the a slice",
+        ),
+        ({"evaluators": {"structural": [LENGTH]}}, None, "evaluator structural.regex removed"),
+        (
+            {"evaluators": {"structural": [REGEX | {"blocking": False}, LENGTH]}},
+            None,
+            "structural.regex no longer blocks",
+        ),
+        (
+            {"evaluators": {"structural": [REGEX, LENGTH | {"min_chars": 1}]}},
+            None,
+            "structural.length: min_chars 5 → 1",
+        ),
+        (
+            {"migration_policy": STRICT | {"min_equivalence_rate": 0.5}},
+            None,
+            "min_equivalence_rate loosened, 0.75 → 0.5",
+        ),
+        ({"migration_policy": LOOSE_LATENCY}, None, "the a slice's limits removed"),
+    ],
+    ids=["deleted", "expected", "tag", "dropped", "advisory", "bound", "limit", "slice"],
+)
+def test_a_change_to_the_yardstick_is_named_at_the_top(job, pull, after, rows, said):
+    shared = {"evaluators": {"structural": [REGEX, LENGTH]}, "migration_policy": STRICT}
+    pull.edit(EXPECTING, {}, after, rows, **shared)
+    outcome, calls = pull.run()
+    assert (ends(outcome), calls) == ((0, "conditional_pass"), [])
+    assert said in unfolded_lines(job.comment)[4]
+
+
+def test_a_tighter_yardstick_needs_no_caveat(pull):
+    tighter = {"evaluators": {"structural": [LENGTH, REGEX]}, "migration_policy": STRICT}
+    pull.edit(ROWS, {}, tighter | REWORD, EXPECTING + examples(1, "added"))
+    assert ends(pull.run()[0]) == (0, "pass")
+
+
+def test_a_public_repository_is_shown_no_prompt_text(job, pull):
+    changed = [row | {"expected": {"answer": "private"}} for row in EXPECTING]
+    pull.edit(EXPECTING, {}, {"prompts": [prompt("private {q}")]}, changed)
+    outcome, _ = pull.run(repo_private="false")
+    assert ends(outcome) == (1, "fail")
+    assert "private" not in job.comment + outcome.summary + outcome.log + str(outcome.outputs)
+
+
+def test_a_schemas_field_is_named(job, pull):
+    job.provider.script = lambda call: completion(
+        '{"a": 1}' if "cite" in call.prompt else '{"a": "1"}'
+    )
+    (job.workspace / "s.json").write_text('{"properties": {"a": {"type": "integer"}}}')
+    evaluators = {"structural": [{"type": "json_schema", "schema_path": "s.json"}]}
+    pull.edit(ROWS, {}, BREAK, evaluators=evaluators)
+    pull.run()
+    assert 'Rule: breaks s.json: at $.a, it fails type: "integer"' in unfolded_lines(job.comment)
