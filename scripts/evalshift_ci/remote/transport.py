@@ -69,6 +69,12 @@ class _Reply:
     def error(self) -> RequestError:
         return RequestError(f"HTTP {self.status}", self.status, self.json())
 
+    def total(self, body: Fields) -> int:
+        """A paged list's length. Gitea's `total_count` can be that of the one page."""
+        with suppress(ValueError):
+            return int(self.headers.get("X-Total-Count", ""))
+        return body.count("total_count") or 0
+
     def retry_after(self) -> float | None:
         """Seconds that the server asked us to wait, if it did."""
         with suppress(ValueError, OverflowError):
@@ -143,7 +149,7 @@ class Api:
                 return
             if following := _NEXT_PAGE.search(reply.headers.get("Link", "")):
                 path = _resolve(self._url(path), following[1])
-            elif items and seen < (Fields(whole).count("total_count") or 0):
+            elif key and items and seen < reply.total(Fields(whole)):
                 path = f"{first}&page={page}"  # Gitea sends short pages and no link
             else:
                 return
