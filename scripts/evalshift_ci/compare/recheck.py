@@ -87,7 +87,7 @@ def recheck(bench: Bench, scored: Scored) -> tuple[Scored, Recheck]:
     samples: dict[Place, list[Row]] = defaultdict(list)
     for pair, own in first.items():
         samples[pair.place] += settled[pair][1] if pair in settled else own
-    unstable = dict.fromkeys(pair.place for pair in settled)
+    unstable = sorted({pair.place for pair in settled})
     rows |= {place: _averaged(samples[place]) for place in unstable}
     asked = {pair.place for pair, own in first.items() if _may_be_noise(own)}
     rechecked = replace(

@@ -1,0 +1,73 @@
+"""`accept-label`."""
+
+import pytest
+
+from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.provider import TARGET, completion, refusal
+from harness.pull import obedient, prompt
+
+LABEL = "accept-regression"
+BREAK = {"prompts": [prompt("answer {q}")]}
+
+
+@pytest.fixture
+def red(job, pull):
+    job.keep_responses()
+    job.github.permissions = {"maintainer": "write"}
+    pull.edit(examples(10), {}, BREAK)
+    return pull
+
+
+def label(pull, by="maintainer", name=LABEL, **inputs):
+    pull.job.github.labels = [name]
+    event = pull.job.world.pull_request()
+    event |= {"action": "labeled", "label": {"name": name}, "sender": {"login": by}}
+    return pull.run(event=event, **{"accept_label": LABEL} | inputs)
+
+
+def verdict(pull, **options):
+    return pull.run(accept_label=LABEL, **options)[0].outputs["verdict"]
+
+
+def test_it_holds_for_that_commit_and_in_the_queue_but_not_for_the_next(job, red):
+    assert verdict(red) == "fail"
+    outcome, calls = label(red)
+    assert (outcome.outputs["verdict"], job.status["state"], calls) == (
+        "conditional_pass",
+        "success",
+        [],
+    )
+    assert "accepted by maintainer: worse than the base: 10 of 10 examples" in job.comment
+    assert verdict(red) == "conditional_pass"
+
+    def in_queue(number):
+        group = {"head_sha": red.merge, "base_sha": red.base}
+        group["head_ref"] = f"refs/heads/gh-readonly-queue/main/pr-{number}-{red.base}"
+        return verdict(red, event={"merge_group": group}, env={"GITHUB_EVENT_NAME": "merge_group"})
+
+    assert (in_queue(7), in_queue(8)) == ("conditional_pass", "fail")
+    job.github.labels = []
+    assert verdict(red) == "fail"
+    job.github.labels = [LABEL]
+    red.push()
+    assert verdict(red) == "fail"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"by": "visitor"}, {"name": "other"}, {"accept_label": ""}, {"min_pass_rate": "0.5"}],
+    ids=["no-write-access", "another-label", "off", "floor"],
+)
+def test_it_does_not_apply_with(red, options):
+    assert label(red, **options)[0].outputs["verdict"] == "fail"
+
+
+def test_it_covers_neither_an_error_nor_the_migration(job, red):
+    job.provider.script = lambda _: refusal("No", 401)
+    assert label(red)[0].outputs["verdict"] == "error"
+    job.provider.script = lambda call: completion("No.") if call.model == TARGET else obedient(call)
+    job.write(examples(10), defaults=MODELS, prompts=[prompt("please cite {q}")])
+    red.push()
+    outcome, _ = label(red)
+    verdicts = {c["check"]: c["verdict"] for c in outcome.results[0]["comparisons"]}
+    assert (outcome.code, verdicts) == (1, {"migration": "fail", "change": "conditional_pass"})

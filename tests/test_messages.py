@@ -1,0 +1,64 @@
+"""Mistakes whose message once sent users the wrong way."""
+
+import pytest
+
+from dev.stand_ins.provider import by_keyword, refusal
+from dev.stand_ins.world import PROVIDER_KEY
+
+
+@pytest.mark.parametrize(
+    ("who", "said"), [("fork", "from a fork"), ("dependabot", "Secrets and variables > Dependabot")]
+)
+def test_no_provider_key_where_github_withholds_secrets(job, who, said):
+    event = job.world.pull_request()
+    if who == "fork":
+        event["pull_request"]["head"]["repo"] = {"full_name": "someone/agent"}
+    options = {
+        "hosted": "false",
+        "event": event,
+        "env": {"OPENAI_API_KEY": "", "GITHUB_ACTOR": f"{who}[bot]"},
+    }
+    assert said in job.run(**options).annotations("error")
+    job.github.files = [{"filename": "README.md"}]
+    assert job.run(paths="auto", **options).outputs["verdict"] == "skipped"
+
+
+def test_a_key_pasted_with_a_newline_works(job):
+    job.provider.script = lambda call: (
+        by_keyword(call) if call.key == PROVIDER_KEY else refusal("No", 401)
+    )
+    outcome = job.run(env={"OPENAI_API_KEY": PROVIDER_KEY + "\n"})
+    assert outcome.code == 0
+    assert "OPENAI_API_KEY has a line break" in outcome.stderr
+
+
+def test_a_git_lfs_pointer_in_place_of_the_suite(job):
+    (job.workspace / "golden.jsonl").write_text(
+        "version https://git-lfs.github.com/spec/v1\nsize 9\n"
+    )
+    assert "is a Git LFS pointer, not the file itself\nGive actions/checkout lfs: true" in (
+        job.run().annotations("error")
+    )
+
+
+def test_yml_for_yaml(job):
+    (job.workspace / "evalshift.yaml").rename(job.workspace / "evalshift.yml")
+    assert "but 'evalshift.yml' does" in job.run().annotations("error")
+
+
+@pytest.mark.parametrize("paths", ["auto", "src/**", "auto\nsrc/**\n!prompts/**"])
+@pytest.mark.parametrize(
+    ("changed", "runs"),
+    [
+        ("prompts/a.py", True),
+        ("shared/schema.json", True),
+        ("data.py", False),
+        ("README.md", False),
+    ],
+)
+def test_a_file_that_the_config_names_always_counts(job, paths, changed, runs):
+    entry = {"id": "p", "detection": "python_string", "path": "prompts/a.py", "variable": "P"}
+    schema = {"type": "json_schema", "schema_path": "shared/schema.json"}
+    job.write([], prompts=[entry], evaluators={"structural": [schema]})
+    job.github.files = [{"filename": changed}]
+    assert ("cli-key" in job.run("prepare", paths=paths).outputs) is runs
