@@ -3,20 +3,40 @@
 # shellcheck shell=bash
 
 python=${EVALSHIFT_ACTION_PYTHON:-}
-new_enough='import sys; sys.exit(sys.version_info < (3, 11))'
+too_old=3
+# A build for another system can start and still lack the libraries behind these modules.
+probe="import sys, _ssl, zlib; sys.exit($too_old * (sys.version_info < (3, 11)))"
+
+usable() { [[ -n $1 ]] && "$1" -I -S -c "$probe" 2>/dev/null; }
+
+stop() {
+  echo "::error title=EvalShift::$1"
+  exit 1
+}
 
 # setup-python leaves the job's environment alone, and so does not say where libpython is.
+libraries=${LD_LIBRARY_PATH:-}
 if [[ $python == */bin/* ]]; then
-  export LD_LIBRARY_PATH="${python%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+  libraries="${python%/bin/*}/lib${libraries:+:$libraries}"
 fi
 
-usable() { [[ -n $1 ]] && "$1" -I -S -c "$new_enough" 2>/dev/null; }
+status=0
+LD_LIBRARY_PATH=$libraries usable "$python" || status=$?
 
-if ! usable "$python"; then
+if ((status == 0)); then
+  [[ -z $libraries ]] || export LD_LIBRARY_PATH=$libraries
+elif [[ -z $python ]] || ((status == too_old)); then
   python=python3 # the runner's own will do for reporting that ours is missing
   if [[ $1 != abandon ]] || ! usable "$python"; then
-    echo "::error title=EvalShift::no Python 3.11 or later was set up; check 'python-version'"
-    exit 1
+    stop "no Python 3.11 or later was set up; check 'python-version'"
+  fi
+else
+  # In a container job, setup-python gives a build for the host's C library.
+  python=python3
+  usable "$python" || stop "the Python that was set up does not start here, and there is no \
+python3 of 3.11 or later on PATH. In a container job, use an image that has one, with pip."
+  if [[ $1 == prepare ]]; then
+    echo "The Python that was set up does not start here; using $(command -v "$python")"
   fi
 fi
 
