@@ -23,7 +23,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.x"]
+        python: ["3.11", "3.14"]
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -31,11 +31,14 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: ${{ matrix.python }}
-      - name: Install the programs that some tests need
-        run: >-
-          "$CONDA/bin/conda" create --yes --quiet --prefix .cache/programs
-          --override-channels --channel conda-forge act=0.2.87 actionlint shellcheck
-      - run: PATH=$PATH:$PWD/.cache/programs/bin NO_SKIPS=1 python3 scripts/check.py
+      - name: Install micromamba, which fetches the programs that some tests need
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh release download 2.9.0-0 --repo mamba-org/micromamba-releases \
+            --pattern micromamba-linux-64 --output "$RUNNER_TEMP/micromamba"
+          sudo install "$RUNNER_TEMP/micromamba" /usr/local/bin
+      - run: .ci/run
 
   audit:
     runs-on: ubuntu-latest
@@ -44,7 +47,7 @@ jobs:
       fail-fast: false
       matrix:
         # A lock can hold one version of a package for old Pythons and another for new ones.
-        python: ["3.11", "3.x"]
+        python: ["3.11", "3.14"]
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
