@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import io
 import os
@@ -10,7 +11,7 @@ import pytest
 
 from dev.stand_ins.server import Reply, Server
 from evalshift_ci.cli import install, uv
-from evalshift_ci.errors import ActionError
+from evalshift_ci.errors import ActionError, Stop
 from harness.environments import OLDER_PINS, PIN, installed
 
 
@@ -20,7 +21,8 @@ def versions(directory):
 
 @pytest.mark.parametrize("version", OLDER_PINS)
 def test_an_older_pin_reuses_the_locked_dependencies_and_gates(job, version):
-    assert versions(installed(version)) - versions(installed()) == {f"evalshift-{version}"}
+    own = versions(installed(version)) - versions(installed())
+    assert {name for name in own if not name.startswith("hf_xet-")} == {f"evalshift-{version}"}
     job.use_own_process(version)
     job.use_case("slice-budget")
     outcome = job.run(evalshift_version=version)
@@ -41,7 +43,7 @@ def test_the_trimmed_environment_still_has_the_aws_services_that_models_need():
     assert "ec2" not in kept.split()
 
 
-def wheel(name, version, requires=""):
+def wheel(name, version, requires="", files=None):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         info = f"{name}-{version}.dist-info"
@@ -51,6 +53,8 @@ def wheel(name, version, requires=""):
         )
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr(f"{info}/RECORD", "")
+        for file, text in (files or {}).items():
+            archive.writestr(file, text)
     return f"{name}-{version}-py3-none-any.whl", content.getvalue()
 
 
@@ -83,6 +87,8 @@ def mirror(uv_wheel, tmp_path, monkeypatch):
     """An index of tiny releases, named only in pip.conf, with a lock to match."""
     locked = [wheel("evalshift", "9.0.0", "part"), wheel("part", "1.0")]
     others = [wheel("evalshift", "8.0.0", "part"), wheel("evalshift", "7.0.0", "part>1")]
+    others += [wheel("addon", "1.0", "part"), wheel("addon", "2.0", "part>1")]
+    others += [("unbuilt-1.0.tar.gz", b"")]
     lock = tmp_path / "cli.txt"
     lock.write_text(
         "".join(
@@ -133,6 +139,92 @@ def test_a_version_that_does_not_exist_is_named(mirror, tmp_path):
         install.install(tmp_path / "cli", "6.0.0", os.environ)
 
 
+@pytest.mark.parametrize(
+    ("version", "fitting"),
+    [("9.0.0", "1.0"), ("8.0.0", "1.0"), ("7.0.0", "2.0")],
+)
+def test_extra_packages_fit_around_the_clis_own(mirror, tmp_path, version, fitting):
+    install.install(tmp_path / "cli", version, os.environ, ["addon"])
+    expected = {f"evalshift-{version}", f"part-{fitting}", f"addon-{fitting}"}
+    assert versions(tmp_path / "cli") == expected
+
+
+@pytest.mark.parametrize("extra", ["addon>=2", "evalshift==8.0.0", "unbuilt"])
+def test_an_extra_package_cannot_move_the_lock_or_be_built(mirror, tmp_path, extra):
+    with pytest.raises(ActionError, match="'extra-packages' has no wheels that fit"):
+        install.install(tmp_path / "cli", "9.0.0", os.environ, [extra])
+    assert not mirror.seen(r"\.tar\.gz")
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "-e",
+        "--index-url=x",
+        ".",
+        "./a",
+        "a/b",
+        "C:\\a",
+        "a-1-py3-none-any.whl",
+        "a.tar.gz",
+        "",
+        "a @ https://user:secret@127.0.0.1/a",
+        "git+https://127.0.0.1/a",
+        "a\n--pre",
+        "a b",
+        "a=1",
+    ],
+)
+def test_an_extra_package_is_no_option_path_or_url(extra):
+    with pytest.raises(Stop, match=r"^entry 4 of 'extra-packages' is not the name of a package$"):
+        install.check_extras(["google-auth", "a.b[c,d]>=1.2,<2", "a == 1.*", extra])
+
+
+def test_extra_packages_name_an_environment_in_any_order(tmp_path):
+    install.mark_complete(tmp_path, PIN, ["a", "b"])
+    assert install.is_complete(tmp_path, PIN, ["b", "a"])
+    assert not install.is_complete(tmp_path, PIN, ["a"])
+    assert install.identity(PIN, ["a"]) != install.identity(PIN)
+
+
+def test_a_quiet_pip_with_its_index_under_install_still_uses_the_mirror(
+    mirror, tmp_path, monkeypatch
+):
+    with Mirror([]) as other:
+        settings = (tmp_path / "pip.conf").read_text().replace(mirror.url, other.url)
+        settings += f"quiet = 1\n[install]\nindex-url = {mirror.url}/simple\n"
+        (tmp_path / "pip.conf").write_text(settings)
+        monkeypatch.setenv("PIP_QUIET", "1")
+        install.install(tmp_path / "cli", "9.0.0", os.environ)
+    assert mirror.seen("/simple/uv/")
+    assert mirror.seen("/simple/part/")
+    assert other.requests == []
+
+
+def test_pips_keyring_signs_in_to_the_mirror(mirror, tmp_path, monkeypatch):
+    as_json = """echo '{"username": "user", "password": "word"}'"""
+    script = f'#!/bin/sh\ncase "$*" in *json*) {as_json};; *) echo word;; esac\n'
+    (tmp_path / "keyring").write_text(script)
+    (tmp_path / "keyring").chmod(0o755)
+    signed_in = f"Basic {base64.b64encode(b'user:word').decode()}"
+    mirror.override(
+        "/simple/",
+        lambda r: None if r.headers.get("authorization") == signed_in else Reply({}, 401),
+    )
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PIP_KEYRING_PROVIDER", "subprocess")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{mirror.url.replace('//', '//user@')}/simple")
+    install.install(tmp_path / "cli", "9.0.0", os.environ)
+    assert "part-1.0" in versions(tmp_path / "cli")
+
+
+def test_tokenizer_files_from_a_windows_wheel_get_their_line_ends_back(mirror, tmp_path):
+    file = f"litellm/litellm_core_utils/tokenizers/{'9b' * 20}"
+    mirror.files.update([wheel("evalshift", "8.1.0", files={file: "IQ== 0\r\nIg== 1\r\n"})])
+    install.install(tmp_path / "cli", "8.1.0", os.environ)
+    assert (tmp_path / "cli" / file).read_bytes() == b"IQ== 0\nIg== 1\n"
+
+
 def test_pips_proxy_is_used(mirror, tmp_path, monkeypatch):
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
@@ -144,7 +236,8 @@ def test_pips_proxy_is_used(mirror, tmp_path, monkeypatch):
 
 
 @pytest.mark.needs("openssl")
-def test_pips_certificate_is_trusted(mirror, tmp_path, monkeypatch):
+@pytest.mark.parametrize("variable", ["PIP_CERT", "SSL_CERT_FILE"])
+def test_a_company_certificate_is_trusted_once_it_is_named(mirror, tmp_path, monkeypatch, variable):
     def openssl(arguments):
         command = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", *arguments.split()]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
@@ -154,13 +247,15 @@ def test_pips_certificate_is_trusted(mirror, tmp_path, monkeypatch):
         "-subj /CN=mirror -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key "
         "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     )
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):  # pip lets them outrank its own setting
-        monkeypatch.delenv(name, raising=False)
     secure = Mirror(mirror.files)
     secure.use_tls(tmp_path / "site.pem", tmp_path / "site.key")
     with secure:
         monkeypatch.setenv("PIP_INDEX_URL", f"{secure.url}/simple")
-        monkeypatch.setenv("PIP_CERT", str(tmp_path / "ca.pem"))
+        monkeypatch.setenv("PIP_RETRIES", "0")
+        with pytest.raises(ActionError) as raised:
+            install.install(tmp_path / "cli", "9.0.0", os.environ)
+        assert "set SSL_CERT_FILE to a PEM file" in raised.value.fix
+        monkeypatch.setenv(variable, str(tmp_path / "ca.pem"))
         install.install(tmp_path / "cli", "9.0.0", os.environ)
     assert secure.seen("/simple/part/")
 
