@@ -20,11 +20,17 @@ from dev import ROOT
 from dev.stand_ins import hosted, projects
 from dev.stand_ins.world import machine_environment, open_world
 from evalshift_ci.cli import install
-from evalshift_ci.cli.process import HOST
 from evalshift_ci.cli.uv import LOCKS, Uv, fetch_uv, pinned_cli_version
 from evalshift_ci.errors import ActionError
 
 EVERYTHING = ("uv", "tools", "audit", "cli", "imports")
+# In one process, so that the trace has SciPy too.
+_RUN_CLI = """
+import sys
+sys.path.append(sys.argv.pop(1))
+from evalshift_ci.cli.startup import load_cli
+load_cli(sys.argv.pop(1), will_fork=True)()
+"""
 
 
 def write_lock(uv: Uv, name: str, requirements: list[str], upgrade: bool) -> None:
@@ -40,8 +46,10 @@ def write_imports(work: Path) -> None:
     """Runs a tiny suite and notes each file as Python starts to import it."""
     environment = work / "cli"
     install.install(environment, pinned_cli_version(), os.environ)
-    projects.write_project(work, projects.examples(6))
-    command = [sys.executable, "-P", "-S", "-v", str(HOST), str(environment)]
+    rows = projects.examples(6) + projects.examples(2, "SHORT")  # a difference, for the statistics
+    projects.write_project(work, rows, defaults=projects.MODELS | {"cache": False})
+    command = [sys.executable, "-P", "-S", "-v", "-c", _RUN_CLI]
+    command += [str(ROOT / "scripts"), str(environment)]
     with open_world() as world:
         variables = machine_environment() | world.endpoints()
         variables |= {"HOME": str(work), "GITHUB_SHA": "0" * 40, "PYTHONHASHSEED": "0"}
