@@ -77,7 +77,6 @@ def _load_with_hooks(load: Callable[[], Any], environment: str | None) -> Callab
     app = load()
     _globals("evalshift_cli.analysis.statistics")["stats"] = statistics
     _open_cache_when_used()
-    _estimate_without_tokenizer()
     _keep_compiled_report()
     _skip_success_logging()
     # Calling the app itself would build the tree of all commands again for each one.
@@ -96,12 +95,6 @@ def _postpone_imports() -> None:
 def _postpone_validators() -> None:
     """Of 1,400 models, a run uses a few dozen."""
     import_module("pydantic").BaseModel.model_config["defer_build"] = True
-
-
-def _estimate_without_tokenizer() -> None:
-    """The CLI's own fallback. With `--yes` the estimate of the cost decides nothing."""
-    cost = _globals("evalshift_cli.utils.cost")
-    cost["_safe_token_count"] = lambda model, text: max(1, len(text) // 4)
 
 
 def _keep_compiled_report() -> None:
