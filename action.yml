@@ -42,9 +42,13 @@ inputs:
     description: >-
       Exact version of the CLI.
     default: "1.6.1"
+  extra-packages:
+    description: >-
+      Packages to install beside the CLI, one per line, such as `google-auth` for Vertex AI.
+    default: ""
   python-version:
     description: >-
-      Python for the action and the CLI, 3.11 or later. The job's own Python is not changed.
+      Python for the action and the CLI, 3.11 to 3.14. The job's own Python is not changed.
     default: "3.12"
   fail-on:
     description: >-
@@ -198,6 +202,7 @@ runs:
         INPUT_SUITE_NAME: ${{ inputs.suite-name }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_EVALSHIFT_VERSION: ${{ inputs.evalshift-version }}
+        INPUT_EXTRA_PACKAGES: ${{ inputs.extra-packages }}
         INPUT_PYTHON_VERSION: ${{ inputs.python-version }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_ERROR_RATE: ${{ inputs.max-error-rate }}
@@ -253,6 +258,7 @@ runs:
         INPUT_SUITE_NAME: ${{ inputs.suite-name }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_EVALSHIFT_VERSION: ${{ inputs.evalshift-version }}
+        INPUT_EXTRA_PACKAGES: ${{ inputs.extra-packages }}
         INPUT_PYTHON_VERSION: ${{ inputs.python-version }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_ERROR_RATE: ${{ inputs.max-error-rate }}
@@ -299,6 +305,7 @@ runs:
         INPUT_SUITE_NAME: ${{ inputs.suite-name }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_EVALSHIFT_VERSION: ${{ inputs.evalshift-version }}
+        INPUT_EXTRA_PACKAGES: ${{ inputs.extra-packages }}
         INPUT_PYTHON_VERSION: ${{ inputs.python-version }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_MAX_ERROR_RATE: ${{ inputs.max-error-rate }}

@@ -36,6 +36,7 @@ from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Pair
 from evalshift_ci.compare.plan import Plan, plan_change, read_base, without_lasting_faults
 from evalshift_ci.compare.recheck import recheck
+from evalshift_ci.digest import digest
 from evalshift_ci.errors import (
     ABANDONED,
     CANCELLED,
@@ -257,10 +258,12 @@ def prepare(inputs: Inputs, settings: Settings, context: Context) -> bool:
         return False
     check_ready_to_run(settings, context.secrets_withheld_from)
     check_checkout(context, settings.config)
+    install.check_python(settings.version)
+    install.check_extras(settings.extra_packages)
     if github := github_api(context, OPENING_SECONDS):
         with suppress(RequestError):  # the final status will say what is wrong
             set_statuses(github, context, statuses.own_result(context, RUNNING))
-    environment = f"evalshift-cli-{install.identity(settings.version)}-"
+    environment = f"evalshift-cli-{install.identity(settings.version, settings.extra_packages)}-"
     # Jobs that save under one key get a warning each.
     unique = secrets.token_hex(8)
     prefix = responses.key_prefix(context) if settings.cache and context.keeps_responses else ""
@@ -495,7 +498,8 @@ def has_nothing_to_judge(job: Job, head: Project, base: Project | Plan) -> bool:
 
 
 def cli_directory(settings: Settings, context: Context) -> Path:
-    return context.scratch / f"cli-{settings.version}"
+    extras = f"-{digest(settings.extra_packages)}" if settings.extra_packages else ""
+    return context.scratch / f"cli-{settings.version}{extras}"
 
 
 def toolsets_folder(job: Job) -> Path:
@@ -532,8 +536,17 @@ def start_job(inputs: Inputs, settings: Settings, context: Context, afterwards: 
     afterwards.callback(shutil.rmtree, work, ignore_errors=True)
     cli = Cli(cli_directory(settings, context), cli_environment(settings, context, work))
     afterwards.callback(cli.stop)
-    install.start_cli(cli, settings.version, context.variables, afterwards)
-    config = read_config(settings.config, cli.directory)
+    load_config = cache(lambda: read_config(settings.config, cli.directory))
+
+    def is_needed() -> bool:
+        """With one model there may be nothing to judge, so the CLI waits for its first command."""
+        with suppress(ActionError):
+            return settings.hosted or len(set(load_config().models)) > 1
+        return False
+
+    extras = settings.extra_packages
+    install.start_cli(cli, settings.version, context.variables, afterwards, extras, is_needed)
+    config = load_config()
     suites = [suite_file(config, Suite(name)) for name in config.suites.values]
     afterwards.enter_context(
         odd_files.set_aside([Path(settings.suite), *suites], config.named_files)

@@ -142,7 +142,7 @@ def write_projects(folder):
         defaults = {"source_model": source, "target_model": target, "cache": False}
         defaults["concurrency"] = 1  # the order of calls shows in the last digit of their sum
         projects.write_project(folder / name, rows, defaults=defaults, migration_policy=None)
-    # Differences for the statistics, a failed call, the evaluators that call models, and the cache.
+    # Differences for the statistics, a failed call, and the evaluators that call models.
     rows = projects.examples(6) + projects.examples(3, "SHORT") + projects.examples(1, "DENY")
     judge = {"criterion_name": "tone", "criterion_prompt": "?", "judge_model": "openai/gpt-4.1"}
     evaluators = {
@@ -150,7 +150,7 @@ def write_projects(folder):
         "llm_judge": [judge],
         "semantic": {"embedding_model": "openai/text-embedding-3-small"},
     }
-    defaults = projects.MODELS | {"concurrency": 1}
+    defaults = projects.MODELS | {"concurrency": 1, "cache": False}
     projects.write_project(
         folder / "scored", rows, defaults=defaults, evaluators=evaluators, migration_policy=None
     )

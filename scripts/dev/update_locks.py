@@ -34,7 +34,7 @@ load_cli(sys.argv.pop(1), will_fork=True)()
 
 
 def write_lock(uv: Uv, name: str, requirements: list[str], upgrade: bool) -> None:
-    wanted = uv.program.with_name(f"{name}.in")
+    wanted = uv.folder / f"{name}.in"
     wanted.write_text("\n".join(requirements), encoding="utf-8")
     options = ["--universal", "--python-version=3.11", "--generate-hashes"]
     options += ["--no-header", "--no-annotate", *(["--upgrade"] if upgrade else [])]

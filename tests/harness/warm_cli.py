@@ -37,9 +37,6 @@ def run_forked(cli, connection):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
-    # The CLI reads its home folder once, on import.
-    schema = sys.modules["evalshift_cli.cache.schema"]
-    schema.DEFAULT_CACHE_PATH = Path.home() / ".evalshift" / "cache.db"
     # When the helper kills its CLI process, this one has to go too.
     threading.Thread(target=lambda: (connection.recv(1), os._exit(1)), daemon=True).start()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -50,7 +47,7 @@ def serve(scripts, environment, address):
     sys.path.append(scripts)
     from evalshift_ci.cli.startup import load_cli
 
-    cli = load_cli(environment)
+    cli = load_cli(environment, will_fork=True)
     for file in Path(scripts, "evalshift_ci/cli/locks", "cli-imports.txt").read_text().splitlines():
         with suppress(Exception):
             importlib.import_module(file[:-3].removesuffix("/__init__").replace("/", "."))

@@ -13,6 +13,7 @@ from evalshift_ci.results import Tally
 _REJECTED_KEY = "the provider rejected the API key"
 _RATE_LIMIT = "the provider's rate limit or quota was reached"
 _OUTAGE = "the provider could not be reached or failed"
+_UNTRUSTED = "the provider's certificate is not trusted"
 _UNKNOWN = "an error that the action does not know"
 # By litellm's name for the error, which comes before the provider's own text and its numbers.
 _PROVIDER_CAUSES = (
@@ -25,6 +26,16 @@ _PROVIDER_CAUSES = (
         r"AuthenticationError|PermissionDenied|(incorrect|invalid).{0,9}api.key|api key not valid",
         _REJECTED_KEY,
         "Replace the provider key in the job's secrets, then re-run the job.",
+    ),
+    (
+        r"CERTIFICATE_VERIFY_FAILED",
+        _UNTRUSTED,
+        "Set SSL_CERT_FILE to a PEM file with your company's authority and the public ones.",
+    ),
+    (
+        r"No module named|Google Cloud SDK not found",
+        "the provider needs a package that is not installed",
+        "Name it under 'extra-packages'. Vertex AI needs google-auth.",
     ),
     (
         r"output truncated",

@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -157,7 +157,7 @@ def install(
 
 def _hand_to(uv: Uv, name: str, text: str) -> str:
     """Returns a bare name, because uv splits the value of `--constraints` at spaces."""
-    uv.program.with_name(name).write_text(text, encoding="utf-8")
+    (uv.folder / name).write_text(text, encoding="utf-8")
     return name
 
 
@@ -272,12 +272,14 @@ def start_cli(
     variables: Mapping[str, str],
     afterwards: ExitStack,
     extras: Sequence[str] = (),
+    is_needed: Callable[[], bool] = lambda: True,
 ) -> None:
-    """Starts the CLI from the environment that a cache restored, or else from a new one."""
-    if (cli.directory / COMPLETE).is_file():
+    """Takes the environment that a cache restored, or else builds one."""
+    if (cli.directory / COMPLETE).is_file() and is_needed():
         cli.start()  # its import takes longer than the check beside it
     if not is_complete(cli.directory, version, extras):
         cli.stop()
         install(cli.directory, version, variables, extras)
         afterwards.enter_context(finishing(cli.directory, version, extras))
-        cli.start()
+        if is_needed():
+            cli.start()

@@ -4,7 +4,6 @@ Every hook into a library's private parts is in this file. They apply only to th
 whose dependencies are locked with it, and change no request and no run file.
 """
 
-import asyncio
 import builtins
 import gc
 import os
@@ -76,7 +75,7 @@ def _load_with_hooks(load: Callable[[], Any], environment: str | None) -> Callab
     _postpone_validators()
     app = load()
     _globals("evalshift_cli.analysis.statistics")["stats"] = statistics
-    _open_cache_when_used()
+    _leave_cache_closed()
     _keep_compiled_report()
     _skip_success_logging()
     # Calling the app itself would build the tree of all commands again for each one.
@@ -172,32 +171,16 @@ class _PostponingFinder:
         return spec
 
 
-def _open_cache_when_used() -> None:
-    """A run opens the response cache, and so needs SQLAlchemy, even when the cache is off."""
-    store = import_module("evalshift_cli.cache.store")
-    really_open = store.CacheStore.open
+def _leave_cache_closed() -> None:
+    """The helper keeps the answers, but a run would still import SQLAlchemy to open the cache."""
 
-    class Unopened:
-        def __init__(self, *arguments: object, **options: object) -> None:
-            self._open = partial(really_open, *arguments, **options)
-            self._opening: asyncio.Future[Any] | None = None
+    async def nothing(*_: object, **__: object) -> None:
+        return None
 
-        async def _call(self, method: str, /, *arguments: object, **options: object) -> object:
-            if self._opening is None:
-                if method == "close":
-                    return None
-                for name in dir(store):
-                    getattr(store, name)
-                self._opening = asyncio.ensure_future(self._open())
-            return await getattr(await self._opening, method)(*arguments, **options)
+    async def empty(*_: object, **__: object) -> SimpleNamespace:
+        return SimpleNamespace(get=nothing, put=nothing, close=nothing)
 
-        def __getattr__(self, method: str) -> object:
-            return partial(self._call, method)
-
-    async def open_later(*arguments: object, **options: object) -> Unopened:
-        return Unopened(*arguments, **options)
-
-    store.CacheStore.open = open_later
+    import_module("evalshift_cli.cache.store").CacheStore.open = empty
 
 
 class _Statistics:

@@ -52,12 +52,14 @@ def pinned_cli_version() -> str:
 @dataclass(frozen=True)
 class Uv:
     program: Path
+    folder: Path
     environment: Mapping[str, str] = field(repr=False)
     index_options: tuple[str, ...]
+    options: tuple[str, ...] = ("--no-config",)
 
     def run(self, *arguments: str | Path) -> str:
-        command = [self.program, "--no-config", "--color=never", *arguments]
-        return _run(command, self.program.parent, self.environment, f"uv {arguments[0]}")
+        command = [self.program, *self.options, "--color=never", *arguments]
+        return _run(command, self.folder, self.environment, f"uv {arguments[0]}")
 
     def pip(self, command: str, *arguments: str | Path) -> str:
         return self.run("pip", command, "--only-binary=:all:", *self.index_options, *arguments)
@@ -93,11 +95,18 @@ def fetch_uv(directory: Path, variables: Mapping[str, str]) -> Uv:
             settings["cert"] = variables["PIP_CERT"] = variables["REQUESTS_CA_BUNDLE"] = bundle
         return json.dumps(variables)
 
-    _run([*pip, *download], directory, for_pip, "pip download uv", settings_of_install)
+    try:
+        _run([*pip, *download], directory, for_pip, "pip download uv", settings_of_install)
+    except ActionError as error:
+        # `uv tool install` makes an environment with no pip.
+        users_uv = shutil.which("uv", path=variables.get("PATH"))
+        if "No module named pip" not in error.evidence or not users_uv:
+            raise
+        return Uv(Path(users_uv), directory, {**variables, "UV_PYTHON": sys.executable}, (), ())
     environment |= _uv_environment(settings, environment)
     environment |= {"UV_CACHE_DIR": str(directory / "cache"), "UV_PYTHON": sys.executable}
     offline = settings.get("no-index", "").lower() in ("1", "true", "yes", "on")
-    return Uv(_unpack_uv(directory), environment, ("--no-index",) if offline else ())
+    return Uv(_unpack_uv(directory), directory, environment, ("--no-index",) if offline else ())
 
 
 def _run(

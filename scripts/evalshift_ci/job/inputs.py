@@ -36,6 +36,7 @@ class Settings:
     suite: str
     suite_names: tuple[str, ...]
     version: str
+    extra_packages: tuple[str, ...]
     fail_on: str
     max_error_rate: float
     require_policy: bool
@@ -122,6 +123,7 @@ def read_settings(inputs: Inputs) -> Settings:
         suite=suite,
         suite_names=suite_names,
         version=version,
+        extra_packages=tuple(filter(None, map(str.strip, inputs["extra-packages"].splitlines()))),
         fail_on=fail_on,
         max_error_rate=max_error_rate,
         require_policy=inputs.is_true("require-policy") and fail_on == "policy",

@@ -53,6 +53,10 @@ def verdict(gate: Gate) -> str:
     return words
 
 
+def sentence(gate: Gate) -> str:
+    return f"{verdict(gate)}: {gate.reason.removeprefix('could not evaluate: ')}"
+
+
 def percent(share: float, digits: int = 1) -> str:
     return f"{round(share * 100, digits):g}%"
 
@@ -135,7 +139,7 @@ def banner(gate: Gate, comparison: Comparison) -> str:
         Check.ALONE: "one model's answers with themselves",
     }[comparison.check]
     return (
-        f"The job's verdict: {verdict(gate)}: {gate.reason}. The page below compares {subject}. "
+        f"The job's verdict: {sentence(gate)}. The page below compares {subject}. "
         "Its own verdict and advice cover that alone, and do not decide the job."
     )
 

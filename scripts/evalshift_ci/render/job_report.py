@@ -44,12 +44,12 @@ def for_terminal(gate: Gate, results: Sequence[SuiteResult], show_text: bool) ->
         spend = result.findings.spend
         calls = f"{spend.live_calls} live calls; {spend.replayed_calls} replayed"
         parts += [
-            f"{label}{figures.verdict(result.gate)}: {result.gate.reason}",
+            label + figures.sentence(result.gate),
             as_text(suite_report(result, Style(show_text))),
             f"Spent {figures.dollars(spend.live_usd)} on {calls}." if spend != Spend() else "",
             result.report_path and f"Full report: {result.report_path}",
         ]
-    return blocks(*parts, f"{figures.verdict(gate)}: {gate.reason}" if len(results) > 1 else "")
+    return blocks(*parts, figures.sentence(gate) if len(results) > 1 else "")
 
 
 def _overview(results: Sequence[SuiteResult], room: int) -> str:

@@ -1,0 +1,137 @@
+"""`evalshift-action`, installed as a user would."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dev import ROOT
+from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.provider import by_keyword, completion, refusal
+from dev.stand_ins.repository import Repository, git
+from dev.stand_ins.world import machine_environment
+from evalshift_ci.cli.uv import fetch_uv
+from harness.environments import PIN
+from harness.pull import prompt
+from harness.reading import unfolded_lines
+from harness.scratch import copy_repository
+
+FROM_CHECKOUT = [
+    *(sys.executable, "-c"),
+    f"import sys; sys.path[0] = {str(ROOT / 'scripts')!r}\n"
+    "import evalshift_action; sys.exit(evalshift_action.local())",
+]
+
+
+def run_locally(job, program, *arguments, warm=True, **variables):
+    cache = job.folder / "cache"
+    if warm and not cache.exists():
+        (cache / "evalshift-action").mkdir(parents=True)
+        (cache / "evalshift-action" / f"cli-{PIN}").symlink_to(job.cli_environment)
+    environment = machine_environment() | job.world.endpoints() | {"XDG_CACHE_HOME": str(cache)}
+    options = {"env": environment | variables, "capture_output": True, "encoding": "utf-8"}
+    return subprocess.run([*program, *arguments], cwd=job.workspace, **options)
+
+
+def as_a_clone(job, pull):
+    """The pull request as uncommitted edits on main."""
+    git(job.workspace, "fetch", "--quiet", "origin", "main:main")
+    git(job.workspace, "reset", "--quiet", "main")
+
+
+def by_article(call):
+    is_cited = "help article" in call.prompt
+    return completion("It is on its way to you today." + " [HELP-12]" * is_cited)
+
+
+def test_installed_both_ways_it_gives_the_jobs_verdict(job, pull, tmp_path):
+    source = Repository(tmp_path / "source")
+    source.commit(copy_repository(tmp_path / "files"))
+    uv = fetch_uv(tmp_path / "uv", machine_environment())
+    uv.run("build", "--wheel", "--out-dir", tmp_path / "dist", source.folder)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    for name in ("by-pip", "by-uv"):
+        uv.run("venv", tmp_path / name)
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "by-pip/bin/python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-index", wheel], check=True)
+    uv.run("pip", "install", "--python", tmp_path / "by-uv", f"git+{source.folder.as_uri()}")
+
+    for script, base, head, name in [
+        (by_article, "prompt-break/base", "prompt-break/head", "by-pip"),
+        (by_keyword, "slice-budget", "slice-budget", "by-uv"),
+    ]:
+        job.provider.script = script
+        pull.repository = Repository(tmp_path / f"origin-{name}")
+        job.use_case(base)
+        pull.set_base()
+        job.use_case(head)
+        pull.push()
+        (in_job,) = pull.run()[0].results
+        (line,) = (line for line in unfolded_lines(job.comment) if line.startswith("Reproduce: "))
+        _, program, *arguments = shlex.split(line)
+        as_a_clone(job, pull)
+        done = run_locally(job, [tmp_path / name / "bin" / program], *arguments, "--json")
+        (here,) = json.loads(done.stdout)
+        assert (done.returncode, here["verdict"]) == (1, "fail")
+        assert (here["reason"], here["comparisons"]) == (in_job["reason"], in_job["comparisons"])
+
+
+def test_it_prints_for_a_terminal_replays_and_leaves_everything_else_alone(job, pull):
+    pull.edit(examples(8), {}, {"prompts": [prompt("answer *{q}* | <b>")]}, defaults=MODELS)
+    as_a_clone(job, pull)
+    before = git(job.workspace, "status", "--porcelain", "--ignored")
+    on_a_runner = job.world.job_environment(job.folder / "runner", {})
+    done = run_locally(job, FROM_CHECKOUT, "--cache", "true", **on_a_runner)
+    assert (done.returncode, len(job.provider.calls)) == (1, 32)
+    for line in (r"Rule: does not match \[HELP-\d+\]", "    + answer *{q}* | <b>"):
+        assert line in done.stdout.splitlines()
+    assert done.stdout.split("\n")[1].startswith("❌ failed: worse than the base: 8 of 8 examples")
+    assert "Progress: 16 of 16 calls done" in done.stderr
+    assert not any(mark in done.stdout + done.stderr for mark in ("::", "**", "<details"))
+    assert Path(done.stdout.rpartition("Full report: ")[2].strip()).is_file()
+    assert (job.github.requests, job.hosted.requests) == ([], [])
+    assert (job.folder / "runner" / "outputs").read_text() == ""
+    assert git(job.workspace, "status", "--porcelain", "--ignored") == before
+
+    again = run_locally(job, FROM_CHECKOUT, "--cache", "true", "--fail-on", "never")
+    assert (again.returncode, len(job.provider.calls)) == (0, 32)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [([], "the provider rejected the API key"), (["--base", "trunk"], "'trunk' is no branch")],
+)
+def test_it_exits_2_when_it_could_not_evaluate(job, pull, arguments, said):
+    pull.edit(examples(2), {}, {}, defaults=MODELS)
+    as_a_clone(job, pull)
+    job.provider.script = lambda _: refusal("Incorrect API key provided", 401)
+    done = run_locally(job, FROM_CHECKOUT, *arguments)
+    assert done.returncode == 2
+    assert said in done.stdout
+
+
+def test_its_help_is_action_ymls(job):
+    shown = " ".join(run_locally(job, FROM_CHECKOUT, "--help", COLUMNS="999").stdout.split())
+    inputs = yaml.safe_load((ROOT / "action.yml").read_text())["inputs"]
+    assert f"--max-drop VALUE {inputs['max-drop']['description']} Default: 0.05." in shown
+    assert "token" not in shown
+
+
+def test_with_no_pip_the_users_own_uv_installs_the_cli(tmp_path):
+    uv = fetch_uv(tmp_path / "uv", machine_environment())
+    uv.run("venv", tmp_path / "bare")
+    find = "from evalshift_ci.cli.uv import *; print(fetch_uv(Path('x'), os.environ).run('-V'))"
+    path = {
+        "PATH": f"{uv.folder}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "scripts"),
+    }
+    command = [tmp_path / "bare/bin/python", "-c", find]
+    assert (
+        subprocess.check_output(command, cwd=tmp_path, env=machine_environment() | path)[:3]
+        == b"uv "
+    )
