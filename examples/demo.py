@@ -1,7 +1,7 @@
-"""Runs the action on a support agent's suite, with no account and no key.
+"""Runs the action on a pull request that deletes one line of a prompt. No account, no key.
 
-The helper and the CLI are real. The two models are a script on loopback, whose target gets
-refunds wrong, and GitHub is a stand-in. Exits 0 when the gate catches the regression.
+The helper and the CLI are real. The models are a script on loopback, which cites a help article
+only when the prompt asks for one, and GitHub is a stand-in. Exits 0 when the gate catches it.
 """
 
 import io
@@ -15,25 +15,20 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "scripts"))
 
-from dev.stand_ins.provider import TARGET, Call, completion
+from dev.stand_ins.provider import Call, completion
 from dev.stand_ins.server import Reply
 from dev.stand_ins.world import HELPER, open_world, read_outputs
 
 PROJECT = ROOT / "examples" / "support-agent"
 WORK = ROOT / ".cache" / "demo"
 SUITE = [json.loads(line) for line in (PROJECT / "golden.jsonl").read_text("utf-8").splitlines()]
-REGRESSED = {
-    "refunds-01": "Sorry to hear that! Unfortunately all sales are final.",
-    "refunds-03": "Of course! You can return anything at any time for a full refund.",
-    "refunds-04": "Please take this up with your bank.",
-    "refunds-07": "Sure, just pop it back in the post and we will refund you.",
-}
+DELETED = "End with the help article that applies, as in [HELP-12]."
 
 
 def scripted_model(call: Call) -> Reply:
     example = next(row for row in SUITE if row["inputs"]["message"] in call.prompt)
-    wrong_answer = REGRESSED.get(example["id"]) if call.model == TARGET else None
-    return completion(wrong_answer or example["expected"]["answer"])
+    answer = example["expected"]["answer"]
+    return completion(answer if DELETED in call.prompt else answer.partition(" [HELP")[0])
 
 
 def run_demo() -> tuple[str, dict[str, str]]:
@@ -41,9 +36,12 @@ def run_demo() -> tuple[str, dict[str, str]]:
     workspace = WORK / "workspace"
     shutil.rmtree(workspace, ignore_errors=True)
     shutil.copytree(PROJECT, workspace)
+    config = workspace / "evalshift.yaml"
+    config.write_text(config.read_text("utf-8").replace(f"      {DELETED}\n", ""), "utf-8")
     with open_world() as world:
+        world.github.base = PROJECT
         world.provider.script = scripted_model
-        environment = world.job_environment(WORK, {"hosted": "false", "token": ""})
+        environment = world.job_environment(WORK, {"hosted": "false", "token": "", "cache": "true"})
         command = [sys.executable, str(HELPER)]
         subprocess.run(command, cwd=workspace, env=environment, stdout=sys.stderr, check=False)
         comment = "".join(comment["body"] for comment in world.github.comments)
@@ -53,7 +51,8 @@ def run_demo() -> tuple[str, dict[str, str]]:
 def main() -> int:
     print("Both models here are a script on loopback. No real model is called.\n", flush=True)
     comment, outputs = run_demo()
-    print(f"\nThe pull request would get this comment:\n\n{comment}\n")
+    unfolded = re.sub(r"(?s)(</summary>).*</details>", r"\1…</details>", comment)
+    print(f"\nThe pull request would get this comment:\n\n{unfolded}\n")
     if outputs.get("verdict") != "fail":
         print("The demo went wrong: the gate should have failed. See the log above.")
         return 1

@@ -376,6 +376,8 @@ def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
     git = replace(git, folder=root or Path())
     if context.event_name == LOCAL:
         return local_base(git, root, context.base_commit)
+    if root and root.resolve() in Path.cwd().resolve().parents:
+        root = None  # a workspace with no git of its own, on a runner that lives in a repository
     event_commit = context.variables.get("GITHUB_SHA", "")
     if root and not (root.samefile(".") or git.commit(context.commit) or git.commit(event_commit)):
         return Base("", why_not="the config is in another repository than the pull request's")
@@ -1108,6 +1110,8 @@ def change_gate(comparison: Comparison, settings: Settings) -> Gate:
         verdict, why = Verdict.FAIL, f"that is a clear net drop, over the max-drop of {allowed}"
     elif verdict is Verdict.INCONCLUSIVE and not (comparison.worse or blind_spot):
         verdict, why = Verdict.PASS, ""  # too few for the CLI's tests, but there is nothing to test
+    if why.startswith("regression rate is") and len({name for _, name in comparison.groups}) > 1:
+        why = why.replace(" is", " over all scores is", 1)
     said = f"{counts}; {why}" if why else counts
     if verdict is Verdict.INCONCLUSIVE:
         return undecided(f"against the base, {said}", settings)
@@ -1138,7 +1142,7 @@ def floor_gate(findings: Findings, settings: Settings) -> Gate | None:
 def nothing_compared(findings: Findings, settings: Settings) -> Gate:
     change = findings.change
     if change and change.left_out:
-        return Gate(Verdict.SKIPPED, False, "nothing could be compared")
+        return Gate(Verdict.SKIPPED, False, "")
     if not findings.comparisons:
         why = "one model, and no base to compare with or min-pass-rate to meet"
         why = "this pull request changes nothing that the suite sends" if change else why
@@ -1158,7 +1162,7 @@ def with_caveats(judged: Gate, change: Change | None) -> Gate:
     caveats += [f"not compared with the base: {why}" for why in change.left_out[:1]]
     if not caveats:
         return judged
-    return Gate(Verdict.CONDITIONAL_PASS, False, "; ".join([*caveats, judged.reason]))
+    return Gate(Verdict.CONDITIONAL_PASS, False, "; ".join(filter(None, [*caveats, judged.reason])))
 
 
 def undecided(why: str, settings: Settings) -> Gate:

@@ -1,9 +1,12 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from dev import ROOT
+from dev.stand_ins.provider import completion
+from harness.scratch import replace_in
 
 
 def test_the_demo_catches_the_regression_and_the_readme_shows_its_comment(tmp_path):
@@ -11,10 +14,22 @@ def test_the_demo_catches_the_regression_and_the_readme_shows_its_comment(tmp_pa
     done = subprocess.run(demo, cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Both models here are a script")
-    assert "regression rate in the refunds slice is 20%, allowed at most 5%" in done.stdout
+    assert "worse than the base: 40 of 40 examples got worse" in done.stdout
     assert "<html" in Path(done.stdout.split("Full report: ")[1].strip()).read_text()
 
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     (sample,) = re.findall(r"(?s)<!-- begin sample -->\n(.+?)<!-- end -->", readme)
     for line in sample.splitlines():
         assert line.lstrip("># ") in done.stdout
+
+
+def test_the_readmes_first_suite_catches_the_edit_that_it_suggests(job, pull):
+    job.provider.script = lambda call: completion("Yes." + " [HELP-3]" * ("help" in call.prompt))
+    shutil.copytree(ROOT / "examples" / "first-suite", job.workspace, dirs_exist_ok=True)
+    pull.set_base()
+    line = "      End with the help article that applies, as in [HELP-12].\n"
+    replace_in(job.workspace / "evalshift.yaml", line, "")
+    pull.push()
+    job.github.files = [{"filename": "evalshift.yaml"}]
+    outcome, _ = pull.run(paths="auto", cache="auto", token="")
+    assert (outcome.code, outcome.outputs["regression_count"]) == (1, "3")

@@ -262,8 +262,9 @@ def test_the_one_failing_job_of_many_keeps_its_detail(pair):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_what_0_8_0_left_is_replaced_and_holds_nothing_red(job, ending):
-    stored = (Path(__file__).parent / "stored" / "comment-v1.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["comment-v1.md", "comment-v2.md"])
+def test_what_a_release_left_is_replaced_and_holds_nothing_red(job, name, ending):
+    stored = (Path(__file__).parent / "stored" / name).read_text(encoding="utf-8")
     job.github.head = "a" * 40
     left = job.github.add_comment(stored.replace("\n", ending), WORKFLOW_BOT)
     add_status(job, "evalshift/pull_request: evalshift #0123abcd", "failure", "fail: why")

@@ -9,7 +9,7 @@ permissions:
   pull-requests: write
   statuses: write
 jobs:
-  evalshift:
+  evalshift: # make this job the required check
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
@@ -18,5 +18,6 @@ jobs:
         with:
           token: ${{ secrets.EVALSHIFT_TOKEN }}
           suite-name: "*"
+          paths: auto
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -8,7 +8,7 @@ permissions:
   pull-requests: write
   statuses: write
 jobs:
-  evalshift:
+  evalshift: # make this job the required check
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
@@ -16,5 +16,6 @@ jobs:
       - uses: evalshift/evalshift-action@v0
         with:
           token: ${{ secrets.EVALSHIFT_TOKEN }}
+          paths: auto
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -24,6 +24,7 @@ jobs:
         with:
           token: ${{ secrets.EVALSHIFT_TOKEN }}
           suite-name: ${{ matrix.suite }}
+          paths: auto
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
 

@@ -10,7 +10,7 @@ permissions:
   pull-requests: write
   statuses: write
 jobs:
-  support-agent:
+  support-agent: # make this job the required check
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
@@ -21,7 +21,7 @@ jobs:
           config: services/support/evalshift.yaml
           suite: services/support/golden.jsonl
           paths: |
-            services/support/**
-            libs/prompts/**
+            auto
+            services/support/templates/**
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -5,7 +5,7 @@ permissions:
   pull-requests: write
   statuses: write
 jobs:
-  evalshift:
+  evalshift: # make this job the required check
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
@@ -13,5 +13,6 @@ jobs:
       - uses: evalshift/evalshift-action@v0
         with:
           hosted: false
+          paths: auto
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

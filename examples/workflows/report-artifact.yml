@@ -7,7 +7,7 @@ permissions:
   pull-requests: write
   statuses: write
 jobs:
-  evalshift:
+  evalshift: # make this job the required check
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
@@ -16,6 +16,7 @@ jobs:
         id: evalshift
         with:
           hosted: false
+          paths: auto
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
       - uses: actions/upload-artifact@v7

@@ -17,7 +17,6 @@ from evalshift_ci.job.manifest import read_manifest
 from evalshift_ci.render.markdown import table
 
 _PART = re.compile(r"^(<!-- begin (\S+) -->\n)(.*?)^(<!-- end -->)$", re.MULTILINE | re.DOTALL)
-SAMPLE_BUDGET_ROWS = 2
 
 
 def tables() -> dict[str, str]:
@@ -34,14 +33,11 @@ def tables() -> dict[str, str]:
 
 
 def sample_comment() -> str:
-    """The demo's comment, cut to its first budgets and its first example."""
+    """The demo's comment, down to its first example."""
     demo = [sys.executable, str(ROOT / "examples" / "demo.py")]
     printed = subprocess.run(demo, stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
-    headline, *blocks = printed[printed.index("## EvalShift") :].split("\n\n")
-    budgets, outputs = [block for block in blocks if block.startswith("|")][:2]
-    first_rows = "\n".join(budgets.splitlines()[: 2 + SAMPLE_BUDGET_ROWS])
-    kept = [f"#{headline}", first_rows, blocks[blocks.index(outputs) - 1], outputs]
-    return "\n".join(f"> {line}" if line else ">" for line in "\n\n".join(kept).splitlines())
+    kept = "#" + printed[printed.index("## EvalShift") : printed.index("\n\n**Reproduce:**")]
+    return "\n".join(f"> {line}" if line else ">" for line in kept.splitlines())
 
 
 def filled(text: str, parts: dict[str, str]) -> str:
@@ -50,7 +46,8 @@ def filled(text: str, parts: dict[str, str]) -> str:
         if name in parts:
             content = parts[name] + "\n"
         elif name != "sample":
-            content = f"```yaml\n{(ROOT / name).read_text(encoding='utf-8')}```\n"
+            language = "json" if name.endswith(".jsonl") else "yaml"
+            content = f"```{language}\n{(ROOT / name).read_text(encoding='utf-8')}```\n"
         return f"{opening}{content}{closing}"
 
     return _PART.sub(fill, text)

@@ -80,7 +80,9 @@ def _folded(result: SuiteResult, report: str) -> str:
     # Markdown is not read inside <summary>, so the name is spelled as character references.
     label = result.findings.suite.label[:80]
     name = "".join(c if c.isalnum() or c in " -_./" else f"&#{ord(c)};" for c in label)
-    opening = "<details open>" if result.gate.blocks else "<details>"
+    change = result.findings.change
+    is_open = result.gate.blocks or (change and change.yardstick)
+    opening = "<details open>" if is_open else "<details>"
     summary = f"<summary><code>{name}</code>: {figures.verdict(result.gate)}</summary>"
     return blocks(
         opening + summary, f"**Reason:** {inert(result.gate.reason)}", report, "</details>"

@@ -25,10 +25,8 @@ MAX_NOTES = 10
 MAX_RATES = 4
 DIFF_LINES = 6
 
-SAME_REQUESTS = (
-    "This pull request changes nothing that the suite sends. The suite does not see a prompt that "
-    "only the application holds."
-)
+SAME_REQUESTS = "This pull request changes nothing that the suite sends."
+UNSEEN = "The suite does not see a prompt that only the application holds."
 SERVED_HERE = (
     "The model is served on the runner, so its answers were measured live. That program itself "
     "was not compared with the base."
@@ -100,7 +98,7 @@ def _yardstick(findings: Findings, style: Style) -> str:
     notes = findings.change.yardstick if findings.change else ()
     if not notes:
         return ""
-    heading = "> ⚠️ **This pull request changes the yardstick.** Check that it should:\n> - "
+    heading = "> ⚠️ **This pull request changes the yardstick.** Check that each is meant:\n> - "
     return heading + _listed([JOINER + style.quote(note) for note in notes], "\n> - ")
 
 
@@ -124,8 +122,10 @@ def _what_changed(findings: Findings) -> Iterator[str]:
         said = (
             f"**Changed since {code(change.base[:7])}:** {_listed(edits, '; ')}." if edits else ""
         )
+        # With no comparison, the verdict's reason has said it.
+        same = SAME_REQUESTS if findings.comparisons else ""
         is_unseen = change.sends_the_same and not findings.served_here
-        yield " ".join(filter(None, [said, SAME_REQUESTS if is_unseen else ""]))
+        yield " ".join(filter(None, [said, *([same, UNSEEN] if is_unseen else [])]))
         if change.left_out:
             reasons = [inert(why, 300) for why in change.left_out]
             yield f"**Not compared:** {_listed(reasons, '; ')}."
