@@ -2,6 +2,7 @@ rules:
   unpinned-uses:
     # The examples name tags, as users would. Everything that this repository runs is pinned.
     ignore:
+      - accept-label.yml
       - every-suite.yml
       - hosted.yml
       - matrix.yml

@@ -1357,10 +1357,12 @@ def set_statuses(
     for round_number in range(MAX_ROUNDS):
         jobs = with_own(stands, jobs_in(listed))
         worst = max(jobs, key=lambda job: (job.gate.severity, job.name))
-        linked = replace(worst, url=link) if worst is own and link else worst
-        wanted = statuses.required_status(linked, len(jobs) > 1)
-        if not statuses.is_posted(wanted, listed):
-            post_status(github, context, wanted)
+        # Any of the jobs that are worst off may be the one that it names, which saves writes.
+        alike = (job for job in jobs if job.gate.severity == worst.gate.severity)
+        true = (statuses.required_status(job, len(jobs) > 1) for job in alike)
+        if not any(statuses.is_posted(status, listed) for status in true):
+            linked = replace(worst, url=link) if worst is own and link else worst
+            post_status(github, context, statuses.required_status(linked, len(jobs) > 1))
         elif round_number:
             break
         if own.gate == RUNNING:
