@@ -33,6 +33,7 @@ class GitHub(Server):
         self.statuses: list[dict[str, str]] = []
         self.files: list[dict[str, str]] = []
         self.base = Path()  # a folder with the files of the base commit
+        self.largest_inline = 1 << 20  # a larger file is served only as a blob
         self.labels: list[str] = []
         self.permissions: dict[str, str] = {}
         self._ids = itertools.count(1)
@@ -71,10 +72,10 @@ class GitHub(Server):
             case ["GET", "compare", _]:
                 return Reply({"merge_base_commit": {"sha": BASE}})
             case ["GET", "contents", *parts] if (file := self._base_file(parts)).is_file():
-                is_large = file.stat().st_size > 1 << 20
+                is_large = file.stat().st_size > self.largest_inline
                 blob = {"sha": "/".join(parts).encode().hex(), "encoding": "none", "content": ""}
                 return Reply(blob if is_large else _encoded(file))
-            case ["GET", "git", "blobs", name]:
+            case ["GET", "git", "blobs", name] if re.fullmatch(r"([0-9a-f]{2})+", name):
                 return Reply(_encoded(self._base_file([bytes.fromhex(name).decode()])))
             case ["GET", "pulls", _, "files"]:
                 return self._page(request, path, self.files[:3000])
