@@ -68,6 +68,7 @@ def spare_repeated_work(cli, folder):
     import certifi
     import jinja2
     import typer.main
+    from evalshift_cli.hosted.push import _put_with_retries
     from evalshift_cli.models.client import RetryPolicy
     from openai._base_client import BaseClient
 
@@ -75,6 +76,7 @@ def spare_repeated_work(cli, folder):
 
     # A refused call is still tried again, but without the wait.
     RetryPolicy.delay = BaseClient._calculate_retry_timeout = lambda *_, **__: 0
+    _put_with_retries.__kwdefaults__["sleep"] = lambda _: None
     jinja2.Environment.__init__ = functools.partialmethod(
         jinja2.Environment.__init__, bytecode_cache=jinja2.FileSystemBytecodeCache(str(folder))
     )
