@@ -1,11 +1,15 @@
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from dev import ROOT
+from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.world import machine_environment
 from harness.environments import OLDER_PINS, PIN, installed
+from harness.pull import prompt
+from harness.scratch import copy_repository, replace_in, run_script
 
 # An entry point that is the real CLI, less one flag and with other words in what it writes.
 DRIFTED_CLI = """
@@ -29,8 +33,9 @@ def app():
             os.dup2(stdout, 1)
             printed.seek(0)
             print(reworded(printed.read(), {output}))
-            for path in Path(".evalshift").glob("runs/*/*.json"):
-                path.write_text(reworded(path.read_text(), {files}))
+            if "--runs-base" in sys.argv[:-1]:
+                for path in Path(sys.argv[sys.argv.index("--runs-base") + 1]).glob("*/*.*"):
+                    path.write_text(reworded(path.read_text(), {files}))
 """
 
 
@@ -41,13 +46,13 @@ def contract(*arguments):
 
 @pytest.fixture
 def breaches_after(warm_cli, tmp_path):
-    def drift(flags=(), output=(), files=()):
+    def drift(checks, flags=(), output=(), files=()):
         environment = shutil.copytree(warm_cli, tmp_path / "cli")
         source = DRIFTED_CLI.format(flags=dict(flags), output=dict(output), files=dict(files))
         (environment / "drifted.py").write_text(source)
         (entry_points,) = environment.glob("*.dist-info/entry_points.txt")
         entry_points.write_text("[console_scripts]\nevalshift = drifted:app\n")
-        done = contract("--environment", environment)
+        done = contract("--environment", environment, "--only", *checks.split())
         assert (done.returncode, done.stderr) == (1, "")
         assert "Adapt the helper to it" in done.stdout
         prefix = "::error title=CLI contract::"
@@ -58,26 +63,51 @@ def breaches_after(warm_cli, tmp_path):
 
 
 @pytest.mark.parametrize("version", [*OLDER_PINS, PIN])
-def test_the_contract_holds(version):
-    done = contract("--environment", installed(version))
+def test_the_contract_holds(version, warm_cli):
+    done = contract("--environment", warm_cli if version == PIN else installed(version))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "ok text_suite" in done.stdout
+    assert {"ok same_requests", "ok change_check", "ok push"} <= set(done.stdout.splitlines())
+
+
+def test_a_hosted_job_on_the_oldest_release_catches_a_broken_prompt(job, pull):
+    job.use_own_process(version := OLDER_PINS[0])
+    pull.edit(examples(8), {}, {"prompts": [prompt("answer {q}")]}, defaults=MODELS)
+    outcome, calls = pull.run(hosted="true", evalshift_version=version)
+    (result,) = outcome.results
+    verdicts = [(each["check"], each["verdict"]) for each in result["comparisons"]]
+    assert verdicts[1:] == [("change", "fail")] * 2
+    assert (outcome.code, len(calls), list(job.hosted.bundles)) == (1, 32, [result["run_id"]])
 
 
 def test_fields_and_messages_that_drift_silently_are_each_named(breaches_after):
-    renamed = {'"input_text"': '"input"', '"tool_diffs"': '"diffs"', '"ci_low"': '"low"'}
-    assert breaches_after(files=renamed, output={"missing API key": "no credentials"}) == [
+    files = {'"ci_low"': '"low"', '"expected_names"': '"names"', "<body": "<main"}
+    output = {"missing API key": "no credentials"}
+    assert breaches_after("text_suite tool_suite run_failures", files=files, output=output) == [
         "migration_decision.json ci_low and ci_high",
-        "report.json input_text",
-        "report.json tool_diffs",
-        "what all prints on a missing key",
+        "<body in report.html",
+        "scores.jsonl expected_names",
+        "what the CLI prints on a missing key",
     ]
 
 
-def test_a_lost_flag_and_a_reworded_run_line_are_caught(breaches_after):
-    breaches = breaches_after(flags={"--runs-base": "--unknown"}, output={" r_": " id=r_"})
-    assert breaches[0] == "the exit code of evalshift analyze --runs-base"
-    assert breaches[1].startswith("no local EvalShift runs found")
+def test_a_lost_flag_and_a_reworded_url_are_caught(breaches_after):
+    breaches = breaches_after("flags push", flags={"--insights": "--lost"}, output={"http:": "at"})
+    assert breaches[0] == "the exit code of evalshift report --insights"
+    assert breaches[1].startswith("push: ")
+
+
+def test_a_request_that_the_helper_would_send_otherwise_is_caught(tmp_path):
+    root = copy_repository(tmp_path / "repository")
+    runtime = root / "scripts" / "evalshift_ci"
+    replace_in(runtime / "compare" / "pairing.py", '"generation_config", ', "")
+    replace_in(runtime / "cli" / "calls.py", "Output B:", "Answer B:")
+    only = ["--only", "same_requests", "judge"]
+    done = run_script(root, "dev", "cli_contract", "--environment", installed(), *only)
+    assert re.findall("::error title=CLI contract::(.*?): expected", done.stdout) == [
+        "the requests for generation_config",
+        "the requests for tool_choice",
+        "the separators in the judge's prompt",
+    ]
 
 
 def test_a_missing_environment_is_explained(tmp_path):
