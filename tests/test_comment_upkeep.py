@@ -12,8 +12,9 @@ from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import by_keyword
 from dev.stand_ins.server import Reply
 from evalshift_ci.render.comment import MARKER
-from harness.job import FAILING, PASSING, wait_until
+from harness.job import PASSING, wait_until
 
+FAILING = examples(8, "SHORT")  # too lopsided for a recheck
 PERSON = {"login": "a-user", "type": "User"}
 NEWER = "b" * 40
 
@@ -120,7 +121,7 @@ def test_a_failed_install_replaces_a_green_comment(job):
 
 def test_a_crash_replaces_a_green_comment(job):
     job.run()
-    job.limits = {"evalshift_action.gate": None}
+    job.limits = {"evalshift_action.judge": None}
     started = job.start()
     started.process.wait()
     assert (started.process.returncode, job.status["state"]) == (1, "error")

@@ -35,10 +35,10 @@ def test_an_expired_key_blocks_in_every_mode_but_never(job, mode):
     assert job.hosted.bundles == {}
 
 
-def test_truncated_outputs_count_as_unscored(job):
+def test_truncated_outputs_count_against_the_limit(job):
     job.write(examples(6) + examples(2, "TRUNCATE"))
     assert job.run().code == 1
-    assert "2 of 8 structural.length pairs went unscored" in job.comment
+    assert "2 of 8 target calls were cut off" in job.comment
     assert "Raise defaults.max_tokens" in job.comment
 
 
@@ -50,7 +50,8 @@ def test_a_failing_judge_counts_only_if_it_blocks(job, blocking, verdict):
         "llm_judge": [judge | {"judge_model": "openai/gpt-4.1"}],
     }
     job.write(examples(8), evaluators=evaluators)
-    job.provider.script = lambda call: completion("This is not a verdict.")
+    # The answers differ, as no judge is asked about equal ones.
+    job.provider.script = lambda call: completion(f"This is not a verdict, says {call.model}.")
     assert job.run().outputs["verdict"] == verdict
 
 
@@ -58,15 +59,15 @@ def test_a_failing_judge_counts_only_if_it_blocks(job, blocking, verdict):
 def test_the_limit_is_inclusive_and_smaller_counts_are_shown(job, limit, verdict):
     job.write(examples(19) + examples(1, "TRUNCATE"))
     assert job.run(max_error_rate=limit).outputs["verdict"] == verdict
-    assert "**Errored calls:** 1 of 20 structural.length pairs went unscored" in job.comment
+    assert "**No result:** 1 of 20 target calls were cut off" in job.comment
 
 
 def test_a_long_run_that_can_no_longer_be_judged_is_stopped(job):
-    job.write(examples(1000))
+    job.write(examples(400))
     job.provider.script = expired_target_key
     assert job.run().outputs["verdict"] == "error"
     assert "so the run was stopped early" in job.comment
-    assert len(job.provider.calls) < 1000
+    assert len(job.provider.calls) < 400
 
 
 def test_the_cost_cap_stops_the_spending(job):

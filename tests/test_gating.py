@@ -7,8 +7,10 @@ import pytest
 from dev.stand_ins import projects
 from dev.stand_ins.hosted import error
 from dev.stand_ins.server import Reply
-from harness.job import FAILING, PASSING
+from harness.job import PASSING
 
+# Too lopsided for a recheck, which is not the point here.
+FAILING = projects.examples(8, "SHORT")
 GATE_OFF = (
     "the gate is off — no migration policy was pushed with this run; "
     "add migration_policy to evalshift.yaml"
@@ -45,14 +47,14 @@ def test_diff_modes(job, mode, regressions, slice_delta, state):
     assert job.status["description"].startswith(f"EvalShift {state}: {regressions} regression(s)")
     assert job.status["target_url"] == outcome.outputs["diff_url"] == f"{job.hosted.url}/diff"
     assert job.hosted.seen("policy-check") == []
-    assert "Policy" not in job.comment
+    assert ("Policy" in job.comment) is (mode == "never")
 
 
 @pytest.mark.parametrize("mode", ["regression", "any-slice-regression"])
-def test_diff_modes_pass_with_no_baseline_and_say_so(job, mode):
+def test_diff_modes_are_undecided_with_no_baseline_and_say_so(job, mode):
     job.write(FAILING)
     outcome = job.run(fail_on=mode)
-    assert_ends(job, outcome, "success", "pass")
+    assert_ends(job, outcome, "success", "inconclusive")
     assert (outcome.outputs["diff_url"], outcome.outputs["regression_count"]) == ("", "0")
     assert job.status["target_url"] == outcome.outputs["run_url"]
     assert "No compatible baseline run was found on the base branch." in job.comment
@@ -62,6 +64,13 @@ def test_never_reports_a_failing_run_as_failing_without_blocking(job):
     job.write(FAILING)
     assert_ends(job, job.run(fail_on="never"), "success", "fail")
     assert job.headline.endswith("failed, not blocking")
+
+
+@pytest.mark.parametrize("lost", ["/git/commits/", "/contents/"])
+def test_never_does_not_block_on_a_base_that_cannot_be_fetched(job, lost):
+    job.github.override(lost, Reply({"message": "Resource not accessible"}, 403))
+    assert_ends(job, job.run(fail_on="never"), "success", "error")
+    assert "the base could not be fetched" in job.comment
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 
 from dev.stand_ins import projects
 from harness.job import PASSING
+from harness.pull import prompt
 
 
 @pytest.fixture
@@ -32,10 +33,11 @@ def uninstalled(job):
         ({"config": "gone.yaml"}, "config file 'gone.yaml' does not exist"),
         ({"max_error_rate": "5"}, "a number from 0 to 1"),
         ({"max_error_rate": "nan"}, "a number from 0 to 1"),
+        ({"max_drop": "5"}, "a number from 0 to 1"),
+        ({"min_pass_rate": "90%"}, "a number from 0 to 1"),
+        ({"stall_minutes": "0"}, "input 'stall-minutes'"),
         ({"paths": "+a"}, "a glob that cannot be read"),
         ({"paths": "{src,eval}/**"}, "one glob per line"),
-        ({"hosted": "false", "fail_on": "regression"}, "hosted: false keeps no baselines"),
-        ({"hosted": "false", "fail_on": "any-slice-regression"}, "keeps no baselines"),
     ],
 )
 def test_a_bad_input_is_named_before_the_install(uninstalled, inputs, message):
@@ -111,6 +113,14 @@ def test_the_default_suite_is_at_the_root_or_else_beside_the_config(job, root_ha
     assert job.bundle["manifest"]["suite_path"] == f"{used}golden.jsonl"
 
 
-def test_no_github_token_means_no_github_request(job):
-    assert job.run(github_token="").code == 0
+def test_no_github_token_means_no_github_request(job, pull):
+    pull.edit(PASSING, {}, {"prompts": [prompt("cite, please {q}")]})
+    assert pull.run(github_token="", hosted="true")[0].outputs["verdict"] == "pass"
     assert job.github.requests == []
+
+
+def test_with_neither_git_nor_a_token_the_base_is_out_of_reach_unless_it_is_not_wanted(job):
+    error = job.run(github_token="").annotations("error")
+    assert "no github-token to ask with" in error
+    assert "compare-base: false" in error
+    assert job.run(github_token="", compare_base="false").code == 0

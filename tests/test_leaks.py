@@ -33,9 +33,10 @@ def everything_published(job, outcome):
     log = re.sub(r"::add-mask::.*", "", outcome.log)
     uploads = [gzip.decompress(put.content).decode() for put in job.hosted.seen("PUT")]
     files = [path.read_text() for path in job.workspace.glob(".evalshift/runs/*/*.*[lnm]")]
-    report = Path(outcome.outputs["report_path"]).read_text()
+    files += [Path(path).read_text() for path in outcome.outputs["report_path"].splitlines()]
+    files += [path.read_text() for path in job.folder.glob("temp-*/*/responses/*/*")]
     sent = [request.content.decode() for request in job.github.requests]
-    return [log, outcome.summary, str(outcome.outputs), report, *uploads, *files, *sent]
+    return [log, outcome.summary, str(outcome.outputs), *uploads, *files, *sent]
 
 
 @pytest.mark.parametrize("limit", ["0", "1"], ids=["not-pushed", "pushed"])

@@ -7,7 +7,7 @@ from dev.stand_ins import hosted
 from dev.stand_ins.hosted import error
 from dev.stand_ins.projects import MODELS
 from dev.stand_ins.server import Reply
-from evalshift_ci.cli import byte_order_marks
+from evalshift_ci.cli import odd_files
 from harness.job import PASSING
 
 STOPPED = {"run_url": "", "diff_url": "", "run_id": "", "regression_count": "0"}
@@ -106,7 +106,7 @@ def test_404_goes_on_when_the_push_may_create_the_project(job):
     ids=["405", "503", "422", "409", "html", "cut", "timeout"],
 )
 def test_no_usable_answer_warns_and_goes_on(job, reply, reason):
-    job.hurry(ATTEMPT_SECONDS=1)
+    job.hurry(ATTEMPT_SECONDS=1, REQUEST_SECONDS=1.5)
     job.hosted.override("preflight", reply)
     outcome = job.run()
     assert outcome.code == 0
@@ -221,7 +221,7 @@ def test_a_marked_file_stays_whole_when_the_disk_is_full(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
     try:
-        with byte_order_marks.set_aside([suite]):
+        with odd_files.set_aside([suite], []):
             during = suite.read_bytes()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

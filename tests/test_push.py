@@ -3,9 +3,10 @@ import os
 import pytest
 
 from dev.stand_ins.hosted import error
+from dev.stand_ins.projects import examples
 from dev.stand_ins.server import Reply
-from harness.job import FAILING
 
+FAILING = examples(8, "SHORT")  # too lopsided for a recheck
 RUN = "0b1c2d3e-0000-4000-8000-0123456789ab"
 DECOY = "ffffffff-0000-4000-8000-0123456789ab"
 
@@ -65,7 +66,7 @@ def test_a_push_that_fails_for_good_fails_the_job_and_keeps_the_verdict(job):
     outcome = job.run(fail_on="never")
     assert (outcome.code, job.status["state"]) == (1, "error")
     assert "the run's own verdict is fail, but command failed (1): evalshift push" in job.comment
-    assert "### Worst regressed examples" in job.comment
+    assert "**Rule:** has 2 characters; min_chars is 5" in job.comment
     assert os.path.isfile(outcome.outputs["report_path"])
     assert len(job.provider.calls) == 16
 

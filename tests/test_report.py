@@ -11,32 +11,44 @@ from hypothesis import strategies as st
 
 from dev.stand_ins.projects import examples
 from evalshift_action import job_gate
+from evalshift_ci.compare.edits import sent_changes
+from evalshift_ci.compare.pairing import Pairing
 from evalshift_ci.errors import Shortfall
+from evalshift_ci.fields import Fields
+from evalshift_ci.job.config import Config
+from evalshift_ci.job.project import Project, Prompt
 from evalshift_ci.render import comment as comments
 from evalshift_ci.render import figures, markdown
 from evalshift_ci.render.comment import COMMENT_LIMIT, MARKER
 from evalshift_ci.render.job_report import job_report
 from evalshift_ci.results import (
+    CALL_BUDGETS,
+    OVERALL,
     Attempt,
     BlockingRegression,
     Budget,
+    Change,
+    Check,
+    Comparison,
     Decision,
     Diff,
     Example,
     Findings,
     Gate,
     JobResult,
-    Run,
-    SliceCheck,
-    Spend,
+    Note,
+    PassRate,
+    Recheck,
     Suite,
     SuiteResult,
     Tally,
+    Usage,
     Verdict,
 )
-from harness.job import FAILING
 from harness.reading import job_rows
 from harness.reading import rendered as as_github_renders
+
+FAILING = examples(8, "SHORT")  # too lopsided for a recheck
 
 
 def test_the_first_three_lines_give_the_verdict_the_reason_and_the_commit(job):
@@ -58,8 +70,8 @@ def test_the_five_worst_examples_and_the_runs_facts(job):
     assert "| Here is an ordinary, complete answer. | no |" in job.comment
     assert "`openai/gpt-4o` → `openai/gpt-4o-mini`" in job.comment
     assert "$0.0170 spent on 16 live calls; $0.00 replayed" in job.comment
-    assert "Judge calls are not counted" in job.comment
-    assert "`evalshift all --yes --config evalshift.yaml --suite golden.jsonl`" in job.comment
+    assert job.comment.count("**Rule:** has 2 characters; min_chars is 5") == 5
+    assert "**Reproduce:** `evalshift-action --base main" in job.comment
 
 
 @pytest.mark.parametrize(
@@ -133,45 +145,69 @@ def test_budgets_read_as_a_person_says_them(changes, observed, result):
     assert (figures.observed(budget), figures.budget_result(budget)) == (observed, result)
 
 
-def result_saying(text, name="suite", fails=True, url="https://x.test/run"):
+def result_saying(text, name="suite", fails=True, url="https://x.test/run", broke=True):
     """A result with `text` in every place that a model, a suite or a server can fill."""
     budget = Budget(text, text, 0.5, 0.1, False, True, (0.2, 0.7), 9)
     blocking = BlockingRegression(text, text, text, text, -1.0)
-    decision = Decision(text, text, text, (text,), (budget,), (blocking,))
-    example = Example(text, text, 1.0, 0.0, -1.0, text, text, text, (text,))
-    run = Run(
+    differs = figures.cleared(budget)
+    decision = Decision(text, text, text, (text,), (budget,), (blocking,), differs)
+    note, tally = Note(text, text), Tally(text, 1, 2, text)
+    comparison = Comparison(
+        Check.CHANGE,
+        (text, f"{text}2"),
         Path(),
-        text,
-        text,
-        Path(),
-        Spend(),
-        (Tally(text, 1, 2, text),),
-        (),
         decision,
-        (example,) * 5,
+        budgets=(budget,),
+        usage={OVERALL: dict.fromkeys(CALL_BUDGETS, Usage(1, 2, True))},
+        compared=9,
+        worse=((text, text),),
+        pass_rates=(PassRate(text, 9, 1, 9, True),),
+        tallies=(tally,),
+        examples=(Example(text, text, note, 1.0, 0.0, text, text, text),) * 5,
+        recheck=Recheck(2, 1, (text,)),
     )
+    others = (replace(comparison, check=c, models=(text, text)) for c in Check if c != "change")
+    edit = Note(text, prompt_diff(text))
     findings = Findings(
         Suite(name),
         command=text,
-        run=run,
-        slices=SliceCheck((budget,), (text,)),
+        change=Change(text, (edit,), (note,), (text,), (text,)),
+        comparisons=(comparison, *others),
+        calls=(tally,),
+        warnings=(text,),
+        accepted_by=text,
         run_url=url,
         run_id="id",
         diff=Diff(url, 1, -0.1, ((text, -0.5),), True),
         decision=decision,
         policy_error=text,
-        problem=Shortfall(text, text, text),
+        problem=Shortfall(text, text, text) if broke else None,
     )
-    return SuiteResult(findings, Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text))
+    gate = Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text)
+    return SuiteResult(findings, gate, (gate, None, None))
 
 
-def comment_for(*jobs, label="job"):
+def of_the_migration(result):
+    findings = result.findings
+    alone = replace(findings, change=None, comparisons=(findings.recorded,))
+    return SuiteResult(alone, result.gate, (result.gate,))
+
+
+def prompt_diff(text):
+    """As the product quotes the edit that makes a prompt read so."""
+    config = Config("", b"", Fields({}), ())
+    base, head = (Project(config, {"p": Prompt(t, 1)}, {}, (), {}) for t in ("old", text))
+    (note,) = sent_changes(base, head, Pairing({}, {}, {"p": "p"}, ()))
+    return note.quoted
+
+
+def comment_for(*jobs, label="job", show_text=True):
     rows = [
         JobResult(f"job {n}", f"{label} {n}", 7, Attempt(1, 1), job_gate(results), "https://x.test")
         for n, results in enumerate(jobs)
     ]
     reports = {
-        comments.key(row): job_report(results, True, comments.room_for(row, rows))
+        comments.key(row): job_report(results, show_text, comments.room_for(row, rows))
         for row, results in zip(rows, jobs, strict=True)
     }
     head = comments.headline(rows[0].gate, "a" * 40)
@@ -201,17 +237,18 @@ PIECES = [
 hostile = st.lists(st.sampled_from(PIECES), max_size=10).map(lambda parts: f"x{''.join(parts)}x")
 
 
-def comment_saying(text):
+def comment_saying(text, show_text):
     one = result_saying(text, text, url=f"https://x.test/{text}")
-    return comment_for([one, result_saying(text, text, fails=False)], [one], label=text)
+    passed, failed = (result_saying(text, text, fails, broke=False) for fails in (False, True))
+    return comment_for([one, passed], [failed], label=text, show_text=show_text)
 
 
-@given(hostile)
-def test_foreign_text_changes_no_structure_and_links_to_nothing(text):
-    comment = comment_saying(text)
+@given(hostile, st.booleans())
+def test_foreign_text_changes_no_structure_and_links_to_nothing(text, show_text):
+    comment = comment_saying(text, show_text)
     rendered = as_github_renders(comment)
-    assert structure(rendered) == structure(as_github_renders(comment_saying("plain")))
-    prose = html.unescape(re.sub(r"(?s)<code>.*?</code>|<[^>]*>", " ", rendered))
+    assert structure(rendered) == structure(as_github_renders(comment_saying("plain", show_text)))
+    prose = html.unescape(re.sub(r"(?s)<code[ >].*?</code>|<[^>]*>", " ", rendered))
     assert not re.search(r"@\w|#\d|GH-\d|:\w+:|://|www\.", prose)
     assert comment.count(MARKER) == 1
     assert len(comments.read_comment(comment).reports) == 2
@@ -232,7 +269,8 @@ def test_huge_outputs_and_200_suites_fit_and_keep_every_verdict(unit, suites):
     comment = comment_for(results)
     assert len(comment) <= COMMENT_LIMIT
     assert "left out" in comment
-    assert "### Policy budgets" in comment
+    # With four-byte text in every place of all three checks, one suite's details outgrow a comment.
+    assert "### Policy budgets" in comment_for(list(map(of_the_migration, results)))
     if suites > 1:
         for n in range(suites):
             line = next(line for line in comment.splitlines() if f"`suite-{n:03}`" in line)

@@ -1,6 +1,7 @@
-"""What is replayed, and what never is. Under act, since action.yml does the carrying."""
+"""What is replayed, and what never is. Under act where action.yml's carrying is the point."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -8,10 +9,11 @@ from dev.stand_ins import projects
 from dev.stand_ins.act import workflow
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import SOURCE, TARGET, Provider, by_keyword, refusal
-from harness.job import FAILING, PASSING
+from evalshift_ci.cli.memo import Memo
+from harness.job import PASSING
 
-pytestmark = pytest.mark.needs("act")
-
+BROKEN = examples(8, "SHORT")  # too lopsided for a recheck
+PUSH = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}
 JUDGED = {
     "structural": [{"type": "length", "min_chars": 5}],
     "llm_judge": [
@@ -20,9 +22,19 @@ JUDGED = {
 }
 
 
-def paid_calls(act, event="pull_request", steps=None, **variables):
+@pytest.fixture
+def job(job):
+    job.keep_responses()
+    return job
+
+
+def paid(job, **options):
+    return len(job.paid(hosted="false", **options)[1])
+
+
+def paid_under_act(act, event="pull_request", steps=None):
     act.world.provider.calls.clear()
-    act.run(workflow(steps or [act.step()]), event, **variables)
+    act.run(workflow(steps or [act.step()]), event)
     assert act.world.github.status()["state"] != "pending"
     return len(act.world.provider.calls)
 
@@ -31,88 +43,112 @@ def entries(act):
     return sorted(act.cache.glob("evalshift-responses-*"))
 
 
+@pytest.mark.needs("act")
 def test_a_second_push_pays_for_nothing_even_after_a_failure(act):
-    projects.write_project(act.project, FAILING, evaluators=JUDGED)
-    assert paid_calls(act) >= 16 + 2
-    assert paid_calls(act) == 0
+    projects.write_project(act.project, BROKEN, evaluators=JUDGED)
+    assert paid_under_act(act) > 16
+    assert paid_under_act(act) == 0
     assert act.world.github.status()["state"] == "failure"
     comment = act.world.github.comments[0]["body"]
-    assert "$0.00 spent on 0 live calls; $0.0170 replayed in 16 cached calls" in comment
-    assert subprocess.check_output(["tar", "-tf", entries(act)[0]]) == b"cache.db\n"
-
-    edited = [FAILING[0] | {"inputs": {"q": "SHORT, reworded"}}, *FAILING[1:]]
-    projects.write_suite(act.project / "golden.jsonl", edited)
-    assert paid_calls(act) == 2
-
-
-def test_a_re_run_and_a_push_measure_live(act):
-    assert paid_calls(act, "push") == 16
-    assert entries(act) == []
-    assert paid_calls(act) == 16
-    assert paid_calls(act, GITHUB_RUN_ATTEMPT="2") == 16
-    assert paid_calls(act, "push") == 16
+    assert "$0.00 spent on 0 live calls; $0.0170 replayed in 16 calls" in comment
+    (entry,) = entries(act)
+    held = subprocess.check_output(["tar", "-tf", entry], text=True).split()
+    assert sorted(name.rpartition("/")[2] for name in held[1:]) == [
+        "answers",
+        "last.json",
+        "verdicts",
+    ]
 
 
-@pytest.mark.parametrize("event", ["pull_request", "push"])
-def test_a_second_step_with_another_mode_replays_the_first(act, event):
+@pytest.mark.needs("act")
+def test_on_a_push_a_second_step_replays_the_first_and_nothing_is_saved(act):
     second = act.step(fail_on="regression") | {"id": "second"}
-    assert paid_calls(act, event, steps=[act.step(), second]) == 16
+    assert paid_under_act(act, "push", [act.step(), second]) == 16
+    assert entries(act) == []
+
+
+def test_only_an_edited_example_is_paid_for_again(job):
+    assert paid(job) == 16
+    edited = [PASSING[0] | {"inputs": {"q": "reworded"}}, *PASSING[1:]]
+    job.write(edited, migration_policy={"max_latency_increase": 9})
+    assert paid(job) == 2
+
+
+def test_a_re_run_and_a_push_measure_live(job):
+    assert paid(job) == 16
+    assert paid(job, env={"GITHUB_RUN_ATTEMPT": "2"}) == 16
+    assert (paid(job, env=PUSH), paid(job, env=PUSH)) == (16, 16)
+
+
+def test_a_second_step_with_another_mode_replays_the_first_even_on_a_re_run(job):
+    same_job = {"GITHUB_RUN_ID": "100", "GITHUB_RUN_ATTEMPT": "2"}
+    assert (paid(job, env=same_job), paid(job, env=same_job, fail_on="regression")) == (16, 0)
 
 
 @pytest.mark.parametrize("off", ["input", "config"])
-def test_caching_can_be_turned_off(act, off):
-    projects.write_project(act.project, PASSING, defaults=MODELS | {"cache": off != "config"})
-    assert paid_calls(act, steps=[act.step(cache=str(off != "input"))]) == 16
-    assert entries(act) == []
+def test_caching_can_be_turned_off(job, off):
+    assert paid(job) == 16
+    job.write(PASSING, defaults=MODELS | {"cache": off != "config"})
+    outcome, calls = job.paid(hosted="false", cache=str(off != "input"))
+    assert (len(calls), "new-responses" in outcome.outputs) == (16, False)
 
 
-def test_a_new_endpoint_starts_cold_though_the_home_folder_persists(act, tmp_path):
+def test_a_new_endpoint_starts_cold_though_the_home_folder_persists(job, tmp_path):
     (home := tmp_path / "home").mkdir()
-    assert paid_calls(act, HOME=str(home)) == 16
+    assert paid(job, env={"HOME": str(home)}) == 16
     with Provider() as other:
-        paid_calls(act, HOME=str(home), OPENAI_API_BASE=f"{other.url}/v1")
+        paid(job, env={"HOME": str(home), "OPENAI_API_BASE": f"{other.url}/v1"})
         assert len(other.calls) == 16
     assert not (home / ".evalshift").exists()
 
 
-def test_a_damaged_file_costs_calls_not_the_job(act, tmp_path):
-    paid_calls(act)
-    (entry,) = entries(act)
-    subprocess.run(["tar", "-xf", entry], cwd=tmp_path, check=True)
-    database = tmp_path / "cache.db"
-    database.write_bytes(database.read_bytes()[:5000])
-    subprocess.run(["tar", "-cf", entry, "cache.db"], cwd=tmp_path, check=True)
-    assert paid_calls(act) == 16
-    assert act.world.github.status()["state"] == "success"
+def test_a_damaged_file_costs_calls_not_the_job(job):
+    paid(job)
+    (answers,) = job.saved.glob("*/answers")
+    *whole, changed, cut = answers.read_bytes().splitlines(keepends=True)
+    answers.write_bytes(b"".join([*whole, changed.replace(b"ordinary", b"\xff"), cut[:-40]]))
+    answers.with_name("last.json").write_bytes(b"\xff{")
+    assert paid(job) == 2
+    assert job.status["state"] == "success"
 
 
-def test_after_one_model_was_down_both_are_timed_together(act):
-    provider = act.world.provider
-    projects.write_project(act.project, examples(4) + examples(4, "down"))
-    provider.script = lambda call: (
-        refusal("No", 401) if call.model == TARGET and "down" in call.prompt else by_keyword(call)
+def down(word=""):
+    """The target refuses the prompts that hold the word."""
+    return lambda call: (
+        refusal("No", 401) if call.model == TARGET and word in call.prompt else by_keyword(call)
     )
-    paid_calls(act)
-    provider.script = by_keyword
-    paid_calls(act)
-    assert sorted(call.model for call in provider.calls) == [SOURCE] * 4 + [TARGET] * 4
 
 
-def test_what_was_paid_before_the_cost_cap_is_kept(act):
-    defaults = MODELS | {"max_cost_usd": 0.05, "concurrency": 1}
-    projects.write_project(act.project, examples(40), defaults=defaults)
-    first = paid_calls(act)
-    assert act.world.github.status()["state"] == "error"
-    assert first + paid_calls(act) <= 80 + 1
-    assert act.world.github.status()["state"] == "success"
+@pytest.mark.parametrize("attempt", ["1", "2"], ids=["push", "re-run"])
+def test_after_one_model_was_down_only_what_is_missing_is_asked(job, attempt):
+    job.write(examples(4) + examples(4, "down"))
+    job.provider.script = down("down")
+    paid(job)
+    job.provider.script = by_keyword
+    _, calls = job.paid(hosted="false", env={"GITHUB_RUN_ATTEMPT": attempt})
+    assert [call.model for call in calls] == [TARGET] * 4
+    assert job.status["state"] == "success"
 
 
-def test_a_cap_stop_with_one_model_down_keeps_no_half_pairs(act):
-    provider = act.world.provider
-    defaults = MODELS | {"max_cost_usd": 0.02, "concurrency": 1}
-    projects.write_project(act.project, examples(40), defaults=defaults)
-    provider.script = lambda call: refusal("No", 401) if call.model == TARGET else by_keyword(call)
-    paid_calls(act)
-    provider.script = by_keyword
-    paid_calls(act)
-    assert "$0.00 replayed in 0 cached calls" in act.world.github.comments[0]["body"]
+def test_what_was_paid_before_the_cost_cap_is_kept(job):
+    job.write(examples(10), defaults=MODELS | {"max_cost_usd": 0.012, "concurrency": 1})
+    first = paid(job)
+    assert job.status["state"] == "error"
+    assert first + paid(job) == 20
+    assert job.status["state"] == "success"
+
+
+def test_models_that_were_timed_apart_cannot_confirm_a_latency_breach(job):
+    job.write(PASSING, migration_policy={"max_latency_increase": 0.3})
+    job.provider.script = down()
+    paid(job)
+    # As if the source had answered on a quick day.
+    memo = Memo(next(job.saved.glob("*/answers")))
+    for key in [line.split()[1] for line in memo.path.read_text().splitlines()]:
+        stored = memo.get(key)
+        memo.put(key, stored | {"row": stored["row"] | {"latency_ms": 1}})
+    job.provider.script = lambda call: time.sleep(0.01) or by_keyword(call)
+    outcome, calls = job.paid(hosted="false")
+    assert SOURCE not in {call.model for call in calls}
+    assert (outcome.code, outcome.outputs["verdict"]) == (0, "inconclusive")
+    assert "the models were timed apart" in job.comment

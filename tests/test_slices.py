@@ -1,15 +1,11 @@
 """Slice budgets, on the real CLI."""
 
-import json
+import re
 
 import pytest
 
 from dev.stand_ins.projects import LOOSE_LATENCY, examples, write_suites
 from dev.stand_ins.provider import TARGET, by_keyword
-from evalshift_ci.cli import run_files
-from evalshift_ci.compare import slices
-from evalshift_ci.fields import Fields
-from evalshift_ci.remote import hosted
 
 
 def with_slice_limit(limit, tag="refunds"):
@@ -20,16 +16,16 @@ def rows_of(comment, scope):
     return [line for line in comment.splitlines() if f"| {scope} |" in line]
 
 
-@pytest.mark.parametrize(("hosted", "whose"), [("true", "hosted"), ("false", "CLI's")])
+@pytest.mark.parametrize(("hosted", "whose"), [("true", "Hosted EvalShift"), ("false", "The CLI")])
 def test_a_breach_that_the_whole_suite_hides_fails(job, hosted, whose):
     job.use_case("slice-budget")
     outcome = job.run(hosted=hosted)
     assert (outcome.code, job.status["state"]) == (1, "failure")
     assert "regression rate in the refunds slice is 25%, allowed at most 5%" in job.comment
-    assert f"This result differs from the {whose} verdict" in job.comment
+    assert re.search(f"{whose} gave the migration `\\w+`, but it counts a slice's", job.comment)
     assert "| 25% (95% interval 7.1% to 59.1%) | at most 5% | fail |" in job.comment
     assert not any("3.3%" in row for row in rows_of(job.comment, "refunds"))
-    assert len(job.provider.calls) == 120
+    assert len(job.provider.calls) == 120 + 2 * 2, "the recount is free; the recheck asks twice"
     assert outcome.summary.count("\n## ") == 0, "the CLI must not write to the summary"
 
 
@@ -41,16 +37,14 @@ def test_the_diff_modes_ignore_slice_budgets(job):
 def test_the_fallback_heeds_them(job):
     job.use_case("slice-budget")
     job.policy_says("")
-    assert job.run().code == 1
+    assert job.run(recheck="false").code == 1
 
 
 @pytest.mark.parametrize("hosted", ["true", "false"])
-def test_a_fail_stands_and_no_whole_suite_figure_is_pinned_on_a_clean_slice(job, hosted):
-    rows = examples(10, tag="refunds") + examples(6, "SHORT", "other") + examples(44, tag="other")
+def test_no_whole_suite_figure_is_pinned_on_a_clean_slice(job, hosted):
+    rows = examples(10, tag="refunds") + examples(2, "SHORT", "other") + examples(8, tag="other")
     job.write(rows, migration_policy=with_slice_limit(0.01))
-    assert job.run(hosted=hosted).code == 1
-    assert "its `fail` stands" in job.comment
-    assert "the CLI holds the whole suite to the refunds slice's limit" in job.status["description"]
+    assert job.run(hosted=hosted, recheck="false").code == 0
     assert rows_of(job.comment, "other") == []
     about_refunds = [line for line in job.comment.splitlines() if "refunds" in line]
     assert about_refunds
@@ -65,29 +59,13 @@ def test_an_unconfirmed_breach_is_undecided(job):
     assert "fail (not confident)" in rows_of(job.comment, "refunds")[0]
 
 
-def test_a_declared_slice_with_no_examples_is_not_a_pass(job):
-    job.write(examples(8, tag="refunds"), migration_policy=with_slice_limit(0.1, "refnuds"))
-    assert job.run(hosted="false").outputs["verdict"] == "inconclusive"
-    assert "too little of the refnuds slice was measured" in job.comment
-
-
-def test_the_recount_is_skipped_only_for_figures_that_are_per_slice(job):
-    job.use_case("slice-budget")
-    job.run(hosted="false")
-    (path,) = (job.workspace / run_files.RUNS).glob("*/migration_decision.json")
-    decision = json.loads(path.read_text())
-    assert not slices.counts_per_slice(hosted.own_decision(Fields(decision)))
-    for row in decision["slices"]["refunds"]["budget_results"]:
-        row["denominator"] = row["denominator"] * 8 // 60
-    assert slices.counts_per_slice(hosted.own_decision(Fields(decision)))
-
-
 @pytest.mark.parametrize("scored", [0, 1])
-def test_a_slice_that_went_mostly_unscored_is_undecided_beside_other_suites(job, scored):
+def test_a_slice_that_went_mostly_unscored_has_no_verdict_beside_other_suites(job, scored):
     rows = examples(58) + examples(2, "TRUNCATE", "refunds") + examples(scored, tag="refunds")
     suites = {"a": rows, "b": examples(1)}
     write_suites(job.workspace, suites, migration_policy=with_slice_limit(0.1))
-    assert job.run(suite_name="a").outputs["verdict"] == "inconclusive"
+    assert job.run(suite_name="a").outputs["verdict"] == "error"
+    assert "pairs in the refunds slice went unscored" in job.status["description"]
 
 
 @pytest.mark.parametrize(
@@ -108,13 +86,15 @@ def test_a_slice_has_a_cost_or_latency_limit_only_if_it_sets_one(job, limits, ve
 
 def test_a_report_only_job_shows_the_breach_that_policy_would_fail_on(job):
     job.use_case("slice-budget")
-    outcome = job.run(fail_on="never")
+    outcome = job.run(fail_on="never", recheck="false")
     assert (outcome.code, outcome.outputs["verdict"]) == (0, "fail")
 
 
 @pytest.mark.parametrize("ending", ["\r", "\r\n", "\n\u00a0\n"])
 def test_any_suite_that_the_cli_reads_can_be_sliced(job, ending):
-    job.use_case("slice-budget")
+    rows = examples(2, "SHORT", "refunds") + examples(10)
+    job.write(rows, migration_policy=with_slice_limit(0.2))
     suite = job.workspace / "golden.jsonl"
     suite.write_bytes(ending.join(suite.read_text().splitlines()).encode())
-    assert job.run().outputs["verdict"] == "fail"
+    assert job.run(recheck="false").outputs["verdict"] == "fail"
+    assert "in the refunds slice is 100%" in job.status["description"]

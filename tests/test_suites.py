@@ -10,9 +10,8 @@ from dev.stand_ins import projects
 from dev.stand_ins.hosted import error
 from dev.stand_ins.projects import examples
 from dev.stand_ins.provider import refusal
-from harness.job import FAILING
 
-THREE = {"first": examples(6, "one"), "middle": FAILING, "last": examples(6, "three")}
+THREE = {"first": examples(6, "one"), "middle": examples(8, "SHORT"), "last": examples(6, "three")}
 
 
 @pytest.fixture
@@ -42,7 +41,7 @@ def test_three_suites_with_the_middle_one_failing(three):
     assert [b["manifest"]["suite_name"] for b in three.hosted.bundles.values()] == list(THREE)
     assert "middle (1 of 3 suites): the gate failed" in three.status["description"]
     assert "<details open><summary><code>middle</code>" in three.comment
-    assert three.comment.count("<details><summary>") == 2
+    assert three.comment.count("<details><summary><code>") == 2
 
 
 @pytest.mark.parametrize("listed", ["last, first", "last\r\nfirst\n", "last,first,last,"])
@@ -99,10 +98,10 @@ def test_a_tool_suite_in_a_subfolder_runs_and_shows_the_calls_that_changed(job):
     projects.write_suite(
         suite, (row | {"id": f"{n}", "inputs": {"q": f"WRONG {n}"}} for n in range(6))
     )
-    outcome = job.run(config="svc/evalshift.yaml", suite_name="agent")
+    outcome = job.run(config="svc/evalshift.yaml", suite_name="agent", recheck="false")
     assert outcome.outputs["verdict"] == "fail"
-    assert "**Tool calls:** Position 1: source called lookup, target called refund." in job.comment
-    assert "`EVALSHIFT_DIR=svc/.evalshift evalshift all --yes" in job.comment
+    assert "**Rule:** expected lookup; called refund" in job.comment
+    assert "`evalshift-action --base main --config svc/evalshift.yaml" in job.comment
     assert '| lookup({"order": "A-1"}) | refund({"order": "A-1"}) |' in job.comment
 
 

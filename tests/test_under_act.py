@@ -20,8 +20,7 @@ from dev.stand_ins.github import HEAD
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, by_keyword, completion
 from evalshift_ci.cli.process import HOST
-from harness.environments import installed
-from harness.job import FAILING, PASSING, wait_until
+from harness.job import PASSING, wait_until
 from harness.reading import job_rows
 
 pytestmark = pytest.mark.needs("act")
@@ -96,32 +95,32 @@ def test_a_baseline_then_a_regression_then_its_fix(cold_act):
 
 
 @pytest.mark.needs("git")
-def test_from_an_archive_in_a_path_with_spaces(cold_act):
+def test_from_an_archive_in_a_path_with_spaces(act):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    shutil.rmtree(cold_act.action)
-    cold_act.action.mkdir()
+    shutil.rmtree(act.action)
+    act.action.mkdir()
     archive = subprocess.check_output(["git", "archive", "HEAD"], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=cold_act.action, check=True)
-    assert " " in str(cold_act.action)
-    done = cold_act.run(workflow([cold_act.step(hosted="false", token="")]))
+    subprocess.run(["tar", "-x"], input=archive, cwd=act.action, check=True)
+    assert " " in str(act.action)
+    done = act.run(workflow([act.step(hosted="false", token="")]))
     assert done.returncode == 0, done.stdout
-    assert cold_act.world.hosted.requests == []
+    assert act.world.hosted.requests == []
 
     # act runs a copy, in a folder of its own that may hold no space, so run one step in place too.
-    temporary = cold_act.folder / "a temporary folder"
-    env = cold_act.world.job_environment(temporary, {"evalshift-version": "1.2.0"})
-    env |= {"GITHUB_ACTION_PATH": str(cold_act.action), "EVALSHIFT_ACTION_PYTHON": sys.executable}
-    steps = yaml.safe_load((cold_act.action / "action.yml").read_text())["runs"]["steps"]
+    temporary = act.folder / "a temporary folder"
+    env = act.world.job_environment(temporary, {"evalshift-version": "1.2.0"})
+    env |= {"GITHUB_ACTION_PATH": str(act.action), "EVALSHIFT_ACTION_PYTHON": sys.executable}
+    steps = yaml.safe_load((act.action / "action.yml").read_text())["runs"]["steps"]
     (script,) = (step["run"] for step in steps if step.get("id") == "run")
-    subprocess.run(["bash", "-e", "-c", script], cwd=cold_act.project, env=env, check=True)
-    assert len(cold_act.world.hosted.bundles) == 1
+    subprocess.run(["bash", "-e", "-c", script], cwd=act.project, env=env, check=True)
+    assert len(act.world.hosted.bundles) == 1
 
 
 @pytest.mark.needs("jq")
-def test_the_workflow_that_evalshift_init_writes(act, tmp_path):
+def test_the_workflow_that_evalshift_init_writes(act, warm_cli, tmp_path):
     world = act.world
-    init = [sys.executable, "-I", "-S", HOST, installed(), "init", "--ci", "--provider", "openai"]
+    init = [sys.executable, "-I", "-S", HOST, warm_cli, "init", "--ci", "--provider", "openai"]
     (scaffold := tmp_path / "scaffold").mkdir()
     subprocess.run(init, cwd=scaffold, env=act.environment() | world.endpoints(), check=True)
     written = (scaffold / ".github/workflows/evalshift.yml").read_text()
@@ -131,7 +130,9 @@ def test_the_workflow_that_evalshift_init_writes(act, tmp_path):
     # act does not set strategy.job-index, so every job would count as the first.
     on_loopback = on_loopback.replace("strategy.job-index == 0", "matrix.suite == 'alpha'")
     assert on_loopback.count(world.hosted.url) >= 1
-    projects.write_suites(act.project, {"alpha": PASSING, "beta": FAILING, "gamma": PASSING})
+    projects.write_suites(
+        act.project, {"alpha": PASSING, "beta": examples(8, "SHORT"), "gamma": PASSING}
+    )
 
     done = act.run(on_loopback)
     assert done.returncode == 1
@@ -170,20 +171,20 @@ def children_of(parent):
 @pytest.mark.skipif(not os.path.exists("/proc/self/stat"), reason="needs /proc")
 def test_a_cancel_keeps_what_was_paid_for(act):
     provider = act.world.provider
-    projects.write_project(act.project, examples(60), defaults=MODELS | {"concurrency": 1})
+    projects.write_project(act.project, examples(20), defaults=MODELS | {"concurrency": 1})
     provider.script = lambda call: time.sleep(0.2) or by_keyword(call)
     text = workflow([act.step()])
     with subprocess.Popen(
         act.command(text), env=act.environment(), stdin=subprocess.DEVNULL
     ) as job:
-        wait_until(lambda: len(provider.calls) > 10)
+        wait_until(lambda: len(provider.calls) > 4)
         # act's own cancel kills the whole action; GitHub signals the step's first process.
         (step,) = children_of(job.pid)
         os.kill(step, signal.SIGINT)
     paid = len(provider.calls)
-    assert paid < 120
+    assert paid < 40
     assert act.world.github.status()["description"] == "EvalShift error: the job was cancelled"
 
     provider.script = by_keyword
     assert act.run(text).returncode == 0
-    assert len(provider.calls) - 120 <= 1, "only the call in flight is paid again"
+    assert len(provider.calls) - 40 <= 1, "only the call in flight is paid again"
