@@ -113,6 +113,7 @@ GROUP_DROP_P, GROUP_DROP_EFFECT, SMALLEST_GROUP = 0.05, 0.5, 5
 SMALLEST_HARNESS = 4
 
 RUNNING = Gate(Verdict.RUNNING, False, "the suite is running")
+UNKNOWN_BASELINE = "unknown"
 REFUSED = "GitHub refused the full report. It is in the job summary."
 SKIPPED = Gate(Verdict.SKIPPED, False, "skipped, as no changed file matches 'paths'")
 
@@ -178,8 +179,9 @@ def conduct(step: str, inputs: Inputs, context: Context, report: Report) -> Gate
             else:
                 results = run_suites(start_job(inputs, settings, context, afterwards))
         except (Exception, Cancelled) as error:
-            problem = as_problem(error)
-            results = [SuiteResult(Findings(Suite(), problem=problem), could_not_evaluate(problem))]
+            findings = Findings(Suite(), problem=(problem := as_problem(error)))
+            unjudged = SuiteResult(findings, could_not_evaluate(problem))
+            results = [judge(findings, settings) if settings else unjudged]
         report(results, bool(settings and settings.show_examples))
     return job_gate(results)
 
@@ -401,7 +403,7 @@ def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
 
 
 def no_base(error: Exception) -> Shortfall:
-    fix = "Give the job contents: read, then re-run it. To gate without the base, set "
+    fix = "Give the job contents: read and a github-token. To gate without the base, set "
     cause = "the base could not be fetched"
     return Shortfall(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
 
@@ -776,26 +778,31 @@ def baseline_links(job: Job, findings: Findings) -> tuple[str, str]:
     context, run = job.context, findings.run_id
     github = github_api(context, OPENING_SECONDS) if context.branch == context.base_branch else None
     suite = job.settings.config, findings.suite.label, context.branch
-    if github:
-        with suppress(RequestError):
-            if note := statuses.noted(
-                statuses.baseline_note(suite), list_statuses(github, context)
-            ):
-                baseline = quote(note.description, safe="")
-                web_url = note.target_url and f"{note.target_url.rpartition('/')[0]}/{run}"
-                return baseline and f"/runs/{baseline}/diff/{run}", web_url
-    branch = quote(context.base_branch, safe="")
-    answer = job.hosted.get(f"/runs/{run}/baseline-compatible?branch={branch}")
-    link, web_url = hosted.diff_link(answer), hosted.web_url(answer, "web_diff_url")
-    commit = answer["baseline_run"].raw("git_sha")
+    listed: list[Status] = []
+    with suppress(RequestError):
+        listed = list_statuses(github, context) if github else []
+    note = statuses.noted(statuses.baseline_note(suite), listed)
+    if note and note.description != UNKNOWN_BASELINE:
+        baseline = quote(note.description, safe="")
+        web_url = note.target_url and f"{note.target_url.rpartition('/')[0]}/{run}"
+        return baseline and f"/runs/{baseline}/diff/{run}", web_url
+    # With no note, an earlier attempt pushed nothing, provided that it could have left one.
+    can_note = any(job.name.endswith(context.job_id) for job in jobs_in(listed))
     is_rerun = context.branch == context.base_branch and context.attempt.number > 1
-    if link and (commit == context.commit or (is_rerun and not commit)):
-        raise RequestError("the latest baseline may be this commit's own first run")
-    if github:
+    baseline, page = UNKNOWN_BASELINE, ""
+    try:
+        branch = quote(context.base_branch, safe="")
+        answer = job.hosted.get(f"/runs/{run}/baseline-compatible?branch={branch}")
+        link, web_url = hosted.diff_link(answer), hosted.web_url(answer, "web_diff_url")
+        commit = answer["baseline_run"].raw("git_sha")
+        if link and (commit == context.commit if commit else note or (is_rerun and not can_note)):
+            raise RequestError("the latest baseline may be this commit's own first run")
+        baseline = answer["baseline_run"].raw("id") if link else ""
+        page = web_url if web_url.endswith(f"/{run}") else ""
+    finally:
         with suppress(RequestError):
-            baseline = answer["baseline_run"].raw("id") if link else ""
-            page = web_url if web_url.endswith(f"/{run}") else ""
-            post_status(github, context, statuses.baseline_note(suite, baseline, page))
+            if github:
+                post_status(github, context, statuses.baseline_note(suite, baseline, page))
     return link, web_url
 
 

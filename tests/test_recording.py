@@ -4,6 +4,7 @@ import pytest
 
 from dev.stand_ins.projects import examples
 from dev.stand_ins.provider import TARGET, by_keyword, completion
+from dev.stand_ins.server import Reply
 from harness.pull import prompt
 
 
@@ -51,3 +52,16 @@ def test_a_re_run_of_a_red_push_is_not_compared_with_its_own_first_attempt(job, 
     assert job.run(fail_on="regression", **on_main("b" * 40), **token).outputs["verdict"] == "fail"
     again = job.run(fail_on="regression", **on_main("b" * 40, GITHUB_RUN_ATTEMPT="2"), **token)
     assert (again.code, again.outputs["verdict"]) == (1, verdict)
+
+
+@pytest.mark.parametrize(("broken", "verdict"), [("POST /runs$", "pass"), ("baseline", "error")])
+def test_a_re_run_is_compared_if_the_first_attempt_cannot_have_become_the_baseline(
+    job, broken, verdict
+):
+    job.hurry()
+    job.run(fail_on="regression", **on_main("a" * 40))
+    job.hosted.override(broken, Reply(status=500))
+    assert job.run(fail_on="regression", **on_main("b" * 40)).outputs["verdict"] == "error"
+    job.hosted.heal()
+    again = job.run(fail_on="regression", **on_main("b" * 40, GITHUB_RUN_ATTEMPT="2"))
+    assert again.outputs["verdict"] == verdict

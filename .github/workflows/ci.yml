@@ -104,6 +104,7 @@ jobs:
         with:
           hosted: false
           github-token: ""
+          compare-base: false
           config: .cache/self-test/passing/evalshift.yaml
 
       - name: Gate the failing project
@@ -115,6 +116,7 @@ jobs:
         with:
           hosted: false
           github-token: ""
+          compare-base: false
           config: .cache/self-test/failing/evalshift.yaml
 
       - name: Expect one pass, and one failure that is a verdict and no crash

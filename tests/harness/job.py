@@ -24,7 +24,7 @@ QUICK_RETRIES = {
     "evalshift_action.STAGGER_SECONDS": 0.01,
 }
 PASSING = projects.examples(8)
-FAILING = projects.examples(6, "SHORT") + projects.examples(2)
+FAILING = projects.examples(8, "SHORT")  # too lopsided for a recheck
 
 
 @dataclass
