@@ -29,12 +29,13 @@ from evalshift_ci.cli.asking import Asker
 from evalshift_ci.cli.process import Cli, Finished, job_environment
 from evalshift_ci.cli.toolsets import gather_toolsets
 from evalshift_ci.compare import base as bases
-from evalshift_ci.compare import pairing, scores, tallies
+from evalshift_ci.compare import pairing, scores
 from evalshift_ci.compare.base import Base
-from evalshift_ci.compare.comparison import compare
+from evalshift_ci.compare.comparison import compare, pairs_in, timing_pairs
 from evalshift_ci.compare.derived import Bench
+from evalshift_ci.compare.gathering import ask_base, ask_head
 from evalshift_ci.compare.pairing import Pair
-from evalshift_ci.compare.plan import Plan, plan_change, read_base, without_lasting_faults
+from evalshift_ci.compare.plan import Plan, plan_change, read_base
 from evalshift_ci.compare.recheck import recheck
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import (
@@ -95,8 +96,6 @@ from evalshift_ci.results import (
 PREFLIGHT_PARALLELISM = 1
 PUSH_SECONDS = 300.0
 PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
-# Below this many errors a run finishes, so that its counts are complete.
-EARLY_STOP_ERRORS = 100
 LISTED_FILES_LIMIT = 3000
 OPENING_SECONDS = 15.0
 PUBLISH_SECONDS = 120.0
@@ -198,8 +197,7 @@ def run_suites(job: Job) -> list[SuiteResult]:
             done.append(evaluate(job, suite))
     runner.ignore_cancel()  # the results are paid for, and moments from being reported
     job.cli.stop()
-    if job.store.close(judged=not any(result.findings.problem for result in done)):
-        runner.set_outputs({"new-responses": "true"})
+    job.store.mark(judged=not any(result.findings.problem for result in done))
     return done
 
 
@@ -236,9 +234,9 @@ def investigate(
     bench = validate(job, head, findings.suite, asker)
     own, plan = choose_pairs(job, bench, base)
     yield (findings := replace(findings, change=plan.change)), None
-    yield (findings := ask_head(job, bench, findings, own, plan)), None
+    yield (findings := ask_head(bench, findings, own, plan, job.settings.max_error_rate)), None
     stop_over_error_rate(findings.calls, job.settings)
-    findings, plan = ask_base(bench, findings, plan)
+    findings, plan = ask_base(asker, findings, plan)
     yield findings, None
     stop_over_error_rate(findings.calls, job.settings)
     yield (findings := compare_all(job, bench, findings, own, plan)), bench
@@ -560,6 +558,9 @@ def start_job(inputs: Inputs, settings: Settings, context: Context, afterwards: 
     )
     replays = settings.cache and config.values["defaults"].flag("cache") is not False
     store = responses.Store(context, settings.version, replays and not served_here)
+    afterwards.callback(
+        lambda: runner.set_outputs({"new-responses": "true"} if store.has_news else {})
+    )
     return Job(
         inputs=inputs,
         settings=settings,
@@ -613,39 +614,6 @@ def choose_pairs(job: Job, bench: Bench, base: Project | Plan) -> tuple[list[Pai
     return pairing.pairs(bodies, bodies, bench.models, bench.samples), base
 
 
-def ask_head(job: Job, bench: Bench, findings: Findings, own: list[Pair], plan: Plan) -> Findings:
-    asker = bench.asker
-    requests = [*pairing.requests_of(own), *(p.after for pairs in plan.changed for p in pairs)]
-    by_model = {
-        model: [r for r in dict.fromkeys(requests) if r.model == model] for model in bench.models
-    }
-    most = max(map(len, by_model.values()))
-    asker.ask(requests, max(EARLY_STOP_ERRORS, job.settings.max_error_rate * most))
-    counts, warnings = [], []
-    for role, (model, asked) in zip(("source", "target"), by_model.items(), strict=False):
-        answers = [asker.answers[request] for request in asked if request in asker.answers]
-        counts += [tallies.of_answers(role if len(by_model) > 1 else model, answers)] * bool(asked)
-        costs = [answer.row["cost_usd"] for answer in answers if answer.row["error"] is None]
-        if costs and not any(costs):
-            capped = job.config.max_cost_usd is not None
-            cap = ", and defaults.max_cost_usd cannot be enforced" if capped else ""
-            warnings.append(f"{model} has no known price, so its cost is not measured{cap}")
-    if not all(request in asker.answers for request in requests):
-        note = ", so the run was stopped early"
-        raise failures.too_many_errors(counts, job.settings.max_error_rate, note)
-    return replace(findings, calls=tuple(counts), warnings=tuple(warnings))
-
-
-def ask_base(bench: Bench, findings: Findings, plan: Plan) -> tuple[Findings, Plan]:
-    bench.asker.ask(pair.before for pairs in plan.changed for pair in pairs)
-    plan = without_lasting_faults(plan, bench.asker)
-    counts = (
-        tallies.of_answers("base", [bench.asker.answers[pair.before] for pair in pairs])
-        for pairs in plan.changed
-    )
-    return replace(findings, change=plan.change, calls=(*findings.calls, *counts)), plan
-
-
 def compare_all(
     job: Job, bench: Bench, findings: Findings, own: list[Pair], plan: Plan
 ) -> Findings:
@@ -660,14 +628,24 @@ def compare_all(
 
     comparisons = list(map(judged, runs))
     findings = with_comparisons(findings, comparisons, settings)
-    if settings.recheck and job.context.gates_a_merge and not bench.asker.is_over_cap:
+    try:
+        # Replayed timings say little about today's. If they look bad, a few are taken together.
+        for row in findings.decision.budgets if findings.decision else ():
+            if row.name == LATENCY and row.breached and not row.conclusive:
+                timed = timing_pairs(pairs_in(bench, runs[0], row.scope))
+                bench.asker.ask(pairing.requests_of(timed))
+                comparisons[0] = judged(runs[0])
         # A run that becomes a baseline keeps its first answers.
         is_baseline = settings.hosted and job.context.branch == job.context.base_branch
-        for index in worth_rechecking(findings, settings):
-            if not (is_baseline and runs[index].check is Check.MIGRATION):
-                run, done = recheck(bench, runs[index])
+        so_far = with_comparisons(findings, comparisons, settings)
+        for index in worth_rechecking(so_far, settings) if job.context.gates_a_merge else ():
+            if settings.recheck and not (is_baseline and runs[index].check is Check.MIGRATION):
+                run, done = recheck(bench, runs[index], is_one_sided)
                 comparisons[index] = replace(judged(run), recheck=done)
-        findings = with_comparisons(findings, comparisons, settings)
+    except Shortfall as problem:
+        warning = f"the first answers stand, as asking again did not finish: {problem.cause}"
+        findings = replace(findings, warnings=(*findings.warnings, warning))
+    findings = with_comparisons(findings, comparisons, settings)
     if bench.asker.is_over_cap:
         spent, cap = bench.asker.spend.live_usd, job.config.max_cost_usd or 0
         overshoot = f"the run overshot defaults.max_cost_usd of ${cap:g}: it spent ${spent:.4f}"
@@ -834,7 +812,10 @@ def stop_if_unsound(findings: Findings, settings: Settings) -> None:
     """A run that measured too little, or the wrong thing, has no verdict and is not pushed."""
     for comparison in findings.comparisons:
         stop_over_error_rate(comparison.tallies, settings)
-        for rate in comparison.pass_rates:
+    if any(change_gate(c, settings).verdict is Verdict.FAIL for c in findings.changes):
+        return  # what looks like a broken harness is then the pull request's doing
+    for comparison in findings.comparisons:
+        for rate in comparison.pass_rates if comparison.is_whole_suite else ():
             # As the CLI defines it, except that a pull request may mend the base's.
             best = max(rate.before, rate.after) if comparison.check is Check.CHANGE else rate.before
             is_harness = rate.of_expected_tools and rate.blocking
@@ -926,10 +907,14 @@ def is_group_drop(group: Split) -> bool:
     return is_large and chance_of(group) < GROUP_DROP_P
 
 
+def is_one_sided(split: Split) -> bool:
+    return chance_of(split) < LOPSIDED_P
+
+
 def is_lopsided(net: Split, worse: int, compared: int) -> bool:
     """Too clear for noise. Likeness is never better, so with it most examples must be worse."""
     by_likeness = worse - net.worse
-    return chance_of(net) < LOPSIDED_P or 2 * by_likeness > max(compared, SMALLEST_GROUP)
+    return is_one_sided(net) or 2 * by_likeness > max(compared, SMALLEST_GROUP)
 
 
 def is_firm(row: Budget) -> bool:
@@ -1102,7 +1087,10 @@ def policy_gate(decision: Decision, comparison: Comparison | None, settings: Set
 def change_gate(comparison: Comparison, settings: Settings) -> Gate:
     """Are the answers worse than on the base?"""
     assert comparison.decision
-    counts, net = figures.counts(comparison), comparison.net
+    counts = figures.counts(comparison)
+    # Each evaluator by itself too, so that a small gain on one hides no loss on another.
+    nets = {"": comparison.net, **comparison.evaluator_nets}
+    dropped = [name for name, net in nets.items() if is_net_drop(net, settings.max_drop)]
     verdict, why = judgement(comparison.decision, comparison)
     blind_spot = not_measured(comparison)
     if not comparison.compared:
@@ -1112,13 +1100,15 @@ def change_gate(comparison: Comparison, settings: Settings) -> Gate:
         fails = fell or (comparison.worse and settings.fail_on == "regression")
         verdict = Verdict.FAIL if fails else Verdict.INCONCLUSIVE if blind_spot else Verdict.PASS
         why = f"slices that fell: {', '.join(fell[:5])}" if fell else "" if fails else blind_spot
-    elif verdict is not Verdict.FAIL and is_net_drop(net, settings.max_drop):
-        allowed = figures.percent(settings.max_drop)
-        verdict, why = Verdict.FAIL, f"that is a clear net drop, over the max-drop of {allowed}"
+    elif verdict is not Verdict.FAIL and dropped:
+        where, allowed = dropped[0] and f" on {dropped[0]}", figures.percent(settings.max_drop)
+        verdict, why = Verdict.FAIL, f"a clear net drop{where}, over the max-drop of {allowed}"
     elif verdict is Verdict.INCONCLUSIVE and not (comparison.worse or blind_spot):
         verdict, why = Verdict.PASS, ""  # too few for the CLI's tests, but there is nothing to test
     if why.startswith("regression rate is") and len({name for _, name in comparison.groups}) > 1:
         why = why.replace(" is", " over all scores is", 1)
+    if verdict is Verdict.CONDITIONAL_PASS and not why:
+        why = "the drop is small but significant"
     said = f"{counts}; {why}" if why else counts
     if verdict is Verdict.INCONCLUSIVE:
         return undecided(f"against the base, {said}", settings)

@@ -5,9 +5,9 @@ import pytest
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, completion, refusal
 from harness.pull import obedient, prompt
+from harness.scenes import BREAK
 
 LABEL = "accept-regression"
-BREAK = {"prompts": [prompt("answer {q}")]}
 
 
 @pytest.fixture

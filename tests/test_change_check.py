@@ -11,11 +11,9 @@ from evalshift_ci.cli.run_files import read_rows
 from harness.job import CASES
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.reading import unfolded_lines
+from harness.scenes import BREAK, JUDGE, REWORD, TOOL
 
 ROWS = examples(10)
-BREAK = {"prompts": [prompt("answer {q}")]}
-REWORD = {"prompts": [prompt("please cite {q}")]}
-JUDGE = {"criterion_name": "tone", "criterion_prompt": "Kinder?", "judge_model": "openai/gpt-4.1"}
 
 
 def ends(outcome):
@@ -106,9 +104,6 @@ def test_another_spelling_of_the_same_model_changes_nothing(pull):
     pull.edit(ROWS, {}, {"defaults": dict.fromkeys(MODELS, SOURCE)})
     outcome, calls = pull.run()
     assert (ends(outcome), calls) == ((0, "skipped"), [])
-
-
-TOOL = {"name": "lookup", "description": "Finds an order", "input_schema": {"type": "object"}}
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from dev.stand_ins import projects
 from dev.stand_ins.repository import git
 from dev.stand_ins.server import Reply, Server
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
+from harness.scenes import BREAK
 
 ROWS = projects.examples(6)
-BREAK = {"prompts": [prompt("answer {q}")]}
 
 
 def write(folder, text, **more):

@@ -7,11 +7,10 @@ import pytest
 
 from dev.stand_ins.projects import LOOSE_LATENCY, MODELS, examples
 from dev.stand_ins.provider import SOURCE, TARGET, by_keyword, completion
-from harness.pull import CITES, ONE_MODEL, prompt
+from harness.pull import CITES, ONE_MODEL
+from harness.scenes import REWORD, TOOL
 
 STRICT = LOOSE_LATENCY | {"max_overall_regression_rate": 0.03}
-REWORD = {"prompts": [prompt("please cite {q}")]}
-TOOL = {"name": "lookup", "description": "d", "input_schema": {"type": "object"}}
 
 
 def flaky(job, fails, good=None, bad=None):

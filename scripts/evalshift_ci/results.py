@@ -245,6 +245,8 @@ class Comparison:
     worse: tuple[tuple[str, str], ...] = ()  # by prompt and example
     better: int = 0
     net: Split = Split(0, 0, 0)
+    evaluator_nets: Mapping[str, Split] = field(default_factory=dict)
+    is_whole_suite: bool = True
     groups: Mapping[tuple[str, str], Split] = field(default_factory=dict)  # by prompt and evaluator
     fallen_slices: tuple[str, ...] = ()
     pass_rates: tuple[PassRate, ...] = ()

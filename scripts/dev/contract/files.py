@@ -49,7 +49,7 @@ def _calls(findings: Findings, comparison: Comparison) -> Clauses:
     usage = comparison.usage[OVERALL]
     yield "raw.jsonl latency_ms", usage[LATENCY].before > 0 and usage[COST].comparable, True
     errors = (row["error"] for row in run_files.read_rows(comparison.directory / "raw.jsonl"))
-    causes = [failures.lasting_cause(error, False) for error in errors if error]
+    causes = [failures.lasting_cause(error) for error in errors if error]
     yield "a provider's error text", causes, ["the provider refused the request"]
 
 

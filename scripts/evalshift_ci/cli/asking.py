@@ -68,6 +68,7 @@ class Asker:
         self.answers: dict[Request, Answer] = {}
         self.toolsets: dict[str, bytes] = {}
         self.spend = Spend()
+        self._overshot = False
         self._numbers = count()
         self._last_progress = time.monotonic()
 
@@ -90,11 +91,13 @@ class Asker:
         draw: int = 0,
         watch: Callable[[], None] | None = None,
     ) -> Finished:
-        """Runs a command that may call a model. Only answers are held to the cost cap."""
+        """Runs a command that may call a model, and adds its other calls to the bill."""
         ledger, cap = self.folder / "ledger", self.config.max_cost_usd
         self.folder.mkdir(parents=True, exist_ok=True)
         ledger.write_bytes(b"")
-        budget = None if cap is None or purpose != Purpose.ANSWER else cap - self.spend.live_usd
+        # Answers that were complete when they passed the cap are still judged, within reason.
+        allowance = 2 if self._overshot and purpose == Purpose.SCORE else 1
+        budget = None if cap is None else allowance * cap - self.spend.live_usd
         memo, setup = str(self.store.verdicts), self.store.setup
         rules = Rules(purpose, self.stall_minutes * 60, budget, str(ledger), memo, setup, draw)
 
@@ -108,10 +111,12 @@ class Asker:
             )
         finally:
             noted = ledger.read_text(encoding="utf-8").splitlines()
-            costs = [float(line) for line in noted if line != STALLED]
+            costs = [float(line) for line in noted if line not in (STALLED, OVER_CAP)]
             self.spend += Spend(len(costs), sum(costs))
         if STALLED in noted and purpose != Purpose.EXPLAIN:
             raise failures.stalled(self.stall_minutes)
+        if OVER_CAP in noted and purpose == Purpose.SCORE:
+            raise failures.over_cap(self.spend.live_usd, cap or 0, "some of the judging")
         return finished
 
     def probe(self, arguments: Sequence[str], runs: Path, cwd: Path | None = None) -> Fields:
@@ -140,7 +145,13 @@ class Asker:
             return
         if unanswered := sum(request not in self.answers for request in missing):
             cap = self.config.max_cost_usd or 0
-            raise failures.over_cap(self.spend.live_usd, cap, unanswered)
+            raise failures.over_cap(self.spend.live_usd, cap, f"{unanswered} calls")
+        self._overshot |= bool(missing) and self.is_over_cap
+
+    def accepts(self, bodies: Iterable[str], model: str) -> bool:
+        """Whether the CLI would send these, without sending any."""
+        folder = self._write_project([Request(model, body) for body in bodies])
+        return not self.command(_asking(model, model), Purpose.PROBE, cwd=folder).code
 
     def _key(self, request: Request) -> str:
         asked = [self.store.setup, request.model, request.body, request.sample, request.draw]
@@ -195,9 +206,10 @@ class Asker:
                 raise _TooManyErrors
 
         runner.log(f"Asking {' and '.join(models)}: {expected} calls")
-        arguments = ["run", "--yes", "--from", source, "--to", target, "--suite", "asked.jsonl"]
         try:
-            finished = self.command(arguments, Purpose.ANSWER, cwd=folder, watch=watch)
+            finished = self.command(
+                _asking(source, target), Purpose.ANSWER, cwd=folder, watch=watch
+            )
         finally:
             collect()
         self._progress(progress, now=True)
@@ -238,6 +250,10 @@ class Asker:
 
 class _TooManyErrors(Exception):
     pass
+
+
+def _asking(source: str, target: str) -> list[str]:
+    return ["run", "--yes", "--from", source, "--to", target, "--suite", "asked.jsonl"]
 
 
 def _batches(requests: Iterable[Request]) -> list[tuple[Sequence[str], list[Request]]]:

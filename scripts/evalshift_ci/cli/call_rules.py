@@ -19,7 +19,7 @@ class Purpose(StrEnum):
 
 @dataclass(frozen=True)
 class Rules:
-    """`ledger` gets a line with the cost of each call that is not an answer, or `STALLED`."""
+    """`ledger` gets the cost of each call that is not an answer, and why one was not made."""
 
     purpose: str
     stall_seconds: float

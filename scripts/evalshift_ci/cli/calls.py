@@ -5,13 +5,16 @@ has stalled, and remembers the verdicts of judges. It wraps only litellm's two p
 """
 
 import asyncio
+import base64
 import hashlib
 import json
 import math
 import re
 import time
+from array import array
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -33,6 +36,7 @@ _WINNER = re.compile(r'"winner"\s*:\s*"(a|b|tie)"', re.IGNORECASE)
 _SWAPPED = {"a": "b", "b": "a", "tie": "tie"}
 
 Call = Callable[..., Awaitable[Any]]
+_open_memo = cache(Memo)
 
 
 class AuthenticationError(Exception):
@@ -58,7 +62,6 @@ class _Calls:
         self._spent = 0.0
         self._last_finished = math.inf
         self._stalled = False
-        self._memo: Memo | None = None
         self._turns: dict[str, asyncio.Lock] = {}
 
     async def complete(self, **request: Any) -> Any:
@@ -74,10 +77,13 @@ class _Calls:
         return response
 
     async def embed(self, **request: Any) -> Any:
-        async def vector() -> list[float]:
-            return list((await self._call(self._embed, request)).data[0]["embedding"])
+        async def packed() -> str:
+            """A quarter of its size as JSON. Providers work in single precision."""
+            vector = (await self._call(self._embed, request)).data[0]["embedding"]
+            return base64.b64encode(array("f", vector)).decode()
 
-        return {"data": [{"embedding": await self._once([request], vector)}]}
+        vector = array("f", base64.b64decode(await self._once([request], packed)))
+        return {"data": [{"embedding": vector}]}
 
     async def _judge(self, request: dict[str, Any]) -> Any:
         """The CLI shows the two answers in a random order, which is no part of the question."""
@@ -102,15 +108,15 @@ class _Calls:
 
     async def _once(self, question: list[object], ask: Callable[[], Awaitable[Any]]) -> Any:
         key = hashlib.sha256(json.dumps([self._rules.setup, question]).encode()).hexdigest()
-        if self._memo is None:
-            self._memo = Memo(Path(self._rules.memo))
+        memo = _open_memo(Path(self._rules.memo))
         async with self._turns.setdefault(key, asyncio.Lock()):
-            if (value := self._memo.get(key)) is None and (value := await ask()) is not None:
-                self._memo.put(key, value)
+            if (value := memo.get(key)) is None and (value := await ask()) is not None:
+                memo.put(key, value)
         return value
 
     async def _call(self, function: Call, request: dict[str, Any]) -> Any:
         if self._rules.budget is not None and self._spent > self._rules.budget:
+            self._note(OVER_CAP)
             raise AuthenticationError(OVER_CAP)
         response = await self._unless_stalled(function, request)
         # An answer's cost is in the run's files, and pricing it again takes time.

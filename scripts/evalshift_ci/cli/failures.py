@@ -18,7 +18,7 @@ _UNKNOWN = "an error that the action does not know"
 # By litellm's name for the error, which comes before the provider's own text and its numbers.
 _PROVIDER_CAUSES = (
     (
-        r"RateLimitError|quota|credit balance|insufficient (balance|credit)",
+        r"RateLimitError|quota|credit balance|insufficient (balance|credit)|usage limit|budget has",
         _RATE_LIMIT,
         "Lower defaults.concurrency or raise the quota, then re-run the job.",
     ),
@@ -90,11 +90,10 @@ def _diagnosis(error: str) -> tuple[str, str]:
     return next((c, fix) for sign, c, fix in _PROVIDER_CAUSES if re.search(sign, error, re.I))
 
 
-def lasting_cause(error: str, key_just_worked: bool) -> str:
+def lasting_cause(error: str) -> str:
     """Empty for an error that asking again may cure."""
     cause, _ = _diagnosis(error)
-    may_pass = cause in (_RATE_LIMIT, _OUTAGE, _UNKNOWN)
-    return "" if may_pass or (cause == _REJECTED_KEY and key_just_worked) else cause
+    return "" if cause in (_RATE_LIMIT, _OUTAGE, _UNKNOWN) else cause
 
 
 def stalled(minutes: float) -> Shortfall:
@@ -102,10 +101,10 @@ def stalled(minutes: float) -> Shortfall:
     return Shortfall(cause, "Check the provider's status, then re-run the job.", repeats=True)
 
 
-def over_cap(spent: float, cap: float, unanswered: int) -> Shortfall:
+def over_cap(spent: float, cap: float, missing: str) -> Shortfall:
     cause = (
         f"stopped at ${spent:.4f} of live spend, over defaults.max_cost_usd of ${cap:g}, "
-        f"with {unanswered} calls to go"
+        f"with {missing} to go"
     )
     return Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
 

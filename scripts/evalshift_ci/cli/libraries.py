@@ -40,9 +40,13 @@ def explain(schema, answer):
     error = exceptions.best_match(Draft7Validator(schema).iter_errors(answer))
     if error is None:
         return ""
+    path = "$"
+    for step in error.absolute_path:
+        is_named = isinstance(step, int) or json.dumps(step) in json.dumps(schema)
+        path += f".{step}" if is_named else ".*"
     if error.validator == "required":
-        return f"at {error.json_path}, {error.message}"
-    return f"at {error.json_path}, it fails {error.validator}: {json.dumps(error.validator_value)}"
+        return f"at {path}, {error.message}"
+    return f"at {path}, it fails {error.validator}: {json.dumps(error.validator_value)}"
 
 json.dump([explain(*case) for case in json.load(sys.stdin)], sys.stdout)
 """

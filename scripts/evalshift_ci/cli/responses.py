@@ -77,20 +77,20 @@ class Store:
         self.verdicts = self._folder / "verdicts"
         Memo(self.verdicts).rewrite()
         self._sizes = self._measure()
-        self._mark(judged=False)
+        self.mark(judged=False)
 
     def _measure(self) -> tuple[int, int]:
         return len(self.answers), self.verdicts.stat().st_size
 
-    def _mark(self, judged: bool) -> None:
+    def mark(self, judged: bool) -> None:
+        self._judged = judged
         with suppress(OSError):
             note = json.dumps({"attempt": self._attempt, "judged": judged})
             (self._folder / "last.json").write_text(note, encoding="utf-8")
 
-    def close(self, judged: bool) -> bool:
-        """Whether there is anything new to save."""
-        self._mark(judged)
-        is_new = self._measure() != self._sizes or self._last.flag("judged") is not judged
+    @property
+    def has_news(self) -> bool:
+        is_new = self._measure() != self._sizes or self._last.flag("judged") is not self._judged
         return self._replays and len(self.answers) > 0 and is_new
 
 

@@ -1,6 +1,8 @@
 """Has the CLI judge a scored run, whole and slice by slice, and sums it up for the gate."""
 
+import math
 import shutil
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -27,6 +29,7 @@ from evalshift_ci.results import (
     Usage,
 )
 
+TIMED_PAIRS = 10
 NOTHING_SCORED = Decision("inconclusive", "run_policy", "no evaluator scored what changed")
 
 
@@ -53,10 +56,9 @@ def compare(bench: Bench, scored: Scored, uses_slices: bool, has_floor: bool) ->
         on_quality=on_quality,
         budgets=tuple(budgets),
         usage={
-            tag: _usage(bench, _pairs_in(bench, scored, tag))
-            for tag in {row.scope for row in budgets if row.name in CALL_BUDGETS} - {OVERALL}
-        }
-        | {OVERALL: _usage(bench, scored.pairs)},
+            scope: _usage(bench, pairs_in(bench, scored, scope))
+            for scope in {OVERALL, *(row.scope for row in budgets if row.name in CALL_BUDGETS)}
+        },
         unmeasured_slices=tuple(
             tag
             for tag in declared
@@ -66,6 +68,16 @@ def compare(bench: Bench, scored: Scored, uses_slices: bool, has_floor: bool) ->
         worse=tuple(place for place, way in ways.items() if -1 in way),
         better=sum(way == {1} for way in ways.values()),
         net=net_split(blocking.values()),
+        evaluator_nets={
+            evaluator.name: net_split(
+                [
+                    [r for r in rows if r["evaluator_name"] == evaluator.name]
+                    for rows in blocking.values()
+                ]
+            )
+            for evaluator in scored.evaluators
+        },
+        is_whole_suite=len({example for _, example in places}) == len(bench.project.examples),
         groups=_groups(scored.rows),
         fallen_slices=_fallen_slices(bench, scored.rows),
         pass_rates=tuple(_pass_rates(bench, scored.first)),
@@ -90,7 +102,8 @@ def _decisions(bench: Bench, scored: Scored) -> tuple[Decision | None, Decision 
         for name in ("analysis.json", "migration_decision.json"):
             shutil.copy(directory / name, scored.directory)
         quality = tuple(row for row in decision.budgets if row.name not in CALL_BUDGETS)
-        return replace(decision, budgets=quality), decision
+        advice = tuple(line for line in decision.advice if "migrat" not in line.lower())
+        return replace(decision, budgets=quality, advice=advice), decision
     whole = bench.analyze(scored.directory, config.policy.values if config.has_policy else None)
     doubtful = (r.scope != OVERALL or r.name in CALL_BUDGETS for r in _breached(whole))
     if scored.check is Check.ALONE or not any(doubtful):
@@ -102,14 +115,16 @@ def _breached(decision: Decision | None) -> Iterator[Budget]:
     return (row for row in (decision.budgets if decision else ()) if row.breached)
 
 
-def _pairs_in(bench: Bench, scored: Scored, tag: str) -> list[Pair]:
+def pairs_in(bench: Bench, scored: Scored, tag: str) -> Sequence[Pair]:
+    if tag == OVERALL:
+        return scored.pairs
     places = tallies.places_in(bench, (pair.place for pair in scored.pairs), tag)
     return [pair for pair in scored.pairs if pair.place in places]
 
 
 def _slice_budgets(bench: Bench, scored: Scored, tag: str) -> list[Budget]:
     """The CLI counts a slice's budgets over the whole suite, so it is given the slice alone."""
-    config, pairs = bench.project.config, _pairs_in(bench, scored, tag)
+    config, pairs = bench.project.config, pairs_in(bench, scored, tag)
     places = {pair.place for pair in pairs}
     rows = [row for row in scored.rows if scores.place_of(row) in places]
     if not rows:
@@ -126,10 +141,22 @@ def _slice_budgets(bench: Bench, scored: Scored, tag: str) -> list[Budget]:
     ]
 
 
+def timing_pairs(pairs: Sequence[Pair]) -> list[Pair]:
+    """A few requests to time on both models at once. No other two models share their draw."""
+    draw = -2 - zlib.crc32(f"{pairs[0].before.model} {pairs[0].after.model}".encode())
+    return [
+        replace(pair, before=replace(pair.before, draw=draw), after=replace(pair.after, draw=draw))
+        for pair in pairs[:: math.ceil(len(pairs) / TIMED_PAIRS)]
+    ]
+
+
 def _usage(bench: Bench, pairs: Sequence[Pair]) -> dict[str, Usage]:
     answered = [s for s in map(bench.sides, pairs) if all(a.row["error"] is None for a in s)]
     together = [sides for sides in answered if sides[0].batch == sides[1].batch]
-    timed = together if 2 * len(together) >= len(answered) else answered
+    if 2 * len(together) < len(answered):
+        asked = (pair for pair in timing_pairs(pairs) if pair.after in bench.asker.answers)
+        together = [s for s in map(bench.sides, asked) if not any(a.fault for a in s)]
+    timed = together or answered
     if not answered:
         return {COST: Usage(0, 0, False), LATENCY: Usage(0, 0, False)}
     cost = [fmean(sides[side].row["cost_usd"] for sides in answered) for side in (0, 1)]

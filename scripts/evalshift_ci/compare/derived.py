@@ -12,6 +12,7 @@ from evalshift_ci.cli import failures, run_files
 from evalshift_ci.cli.asking import Answer, Asker
 from evalshift_ci.cli.call_rules import Purpose
 from evalshift_ci.compare.pairing import Models, Pair
+from evalshift_ci.fields import Fields
 from evalshift_ci.job.checks import bad_schema
 from evalshift_ci.job.project import Evaluator, Project, Row
 from evalshift_ci.remote import hosted
@@ -112,6 +113,13 @@ class Bench:
     ) -> tuple[Path, Decision]:
         """Judges `rows` alone and as one slice. Cost and latency are those of `timed`."""
         state = {**run_files.read_json(of / "state.json").values, "suite_path": _NO_SUITE}
+        # An axis with nothing to measure is no gap if its evaluator measured the other.
+        measured = {row["evaluator_name"] for row in rows}
+        state["evaluator_coverage"] = [
+            axis.values
+            for axis in Fields(state).objects("evaluator_coverage")
+            if axis.count("recorded") or axis.raw("evaluator_name") not in measured
+        ]
         directory = Bench(self.asker, self.project, state).write(timed, rows)
         decision = self.analyze(directory, policy)
         assert decision

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from evalshift_ci.compare.pairing import Pairing
+from evalshift_ci.compare.pairing import Pairing, earlier_rows
 from evalshift_ci.fields import Fields
 from evalshift_ci.job.config import DEFAULT_LIMITS
 from evalshift_ci.job.project import SUITE, Evaluator, Project, Row
@@ -40,9 +40,8 @@ def _examples(ids: list[str]) -> str:
 
 
 def _in_both(base: Project, head: Project) -> Iterator[tuple[str, Row, Row]]:
-    for example, row in head.examples.items():
-        if example in base.examples:
-            yield example, base.examples[example], row
+    for example, old in earlier_rows(base, head).items():
+        yield example, old, head.examples[example]
 
 
 def sent_changes(base: Project, head: Project, pairing: Pairing) -> Iterator[Note]:
@@ -109,12 +108,17 @@ def yardstick_changes(base: Project, head: Project, pairing: Pairing) -> Iterato
     yield from _loosened_limits(base, head)
 
 
+def _expects(row: Row, key: str) -> object:
+    return bool(row.get(key)) if key == "expected_no_tools" else row.get(key)
+
+
 def _edited_expectations(base: Project, head: Project) -> Iterator[Note]:
+    """Added ones too: expecting what the answers now do would make a break look like a fix."""
     for key in _EXPECTATIONS:
         edited = [
-            (example, old[key], row.get(key))
+            (example, old.get(key), row.get(key))
             for example, old, row in _in_both(base, head)
-            if old.get(key) is not None and old[key] != row.get(key, False)
+            if _expects(old, key) != _expects(row, key) and (key != "expected" or old.get(key))
         ]
         if edited:
             example, old_value, value = edited[0]

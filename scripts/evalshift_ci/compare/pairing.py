@@ -3,9 +3,11 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from evalshift_ci.cli.asking import Request
+from evalshift_ci.fields import Fields
 from evalshift_ci.job.project import Project, Prompt, Row, toolset_name
 
 # With the prompt and the token cap, all of an example that reaches the model.
@@ -42,7 +44,9 @@ def render(prompt: Prompt, row: Row) -> str:
 
 
 def request_body(prompt: Prompt, row: Row) -> str:
-    sent = {name: row[name] for name in SENT_FIELDS if row.get(name)}
+    sent = {name: _in_order(row[name]) for name in SENT_FIELDS if row.get(name)}
+    if not (sent.get("tools") or sent.get("toolset_ref")):
+        sent.pop("tool_result_fixtures", None)
     if "tool_result_fixtures" in sent:  # each later round is sent the calls that were expected
         sent["expected_tool_rounds"] = [
             [{"tool_name": c["tool_name"], "arguments": c.get("arguments")} for c in calls]
@@ -51,6 +55,13 @@ def request_body(prompt: Prompt, row: Row) -> str:
     if "toolset_ref" not in sent:
         sent.setdefault("tools", [])
     return json.dumps({"inputs": render(prompt, row), "max_tokens": prompt.max_tokens, **sent})
+
+
+def _in_order(field: object) -> object:
+    """The order of keys is not sent, except further down, as in a schema."""
+    if isinstance(field, list):
+        return list(map(_in_order, field))
+    return dict(sorted(field.items())) if isinstance(field, dict) else field
 
 
 def request_bodies(project: Project) -> dict[Place, str]:
@@ -72,11 +83,11 @@ def pairs(
 
 
 def changed_pairs(
-    pairing: Pairing, after: Mapping[Place, str], models: tuple[Models, Models], samples: int
+    before: Mapping[Place, str], after: Mapping[Place, str], roles: Sequence[Models], samples: int
 ) -> Iterator[list[Pair]]:
     """For each model, against the base's in the same role: the pairs whose requests differ."""
-    for role in dict.fromkeys(zip(*models, strict=True)):
-        every = pairs(pairing.bodies, after, (role[0], role[1]), samples)
+    for role in dict.fromkeys(roles):
+        every = pairs(before, after, role, samples)
         if differing := [pair for pair in every if pair.before != pair.after]:
             yield differing
 
@@ -85,13 +96,18 @@ def pair_with_base(base: Project, head: Project) -> Pairing:
     names = _base_prompt_names(base, head)
     bodies: dict[Place, str] = {}
     left_out: Counter[str] = Counter()
+    old_rows = earlier_rows(base, head)
+    toolsets = {"", *base.toolsets, *head.toolsets}
     for name, old_name in names.items():
         if old_name not in base.prompts:
             left_out[f"in the base, {base.faults[old_name]}"] += len(head.examples)
             continue
         for example, row in head.examples.items():
+            if toolset_name(old := old_rows.get(example, row)) not in toolsets:
+                left_out["the base's toolset is not in git"] += 1
+                continue
             try:
-                bodies[name, example] = _as_the_base_asks(base, base.prompts[old_name], row)
+                bodies[name, example] = _as_the_base_asks(base.prompts[old_name], old, row)
             except KeyError as missing:
                 left_out[f"the base's prompt '{old_name}' needs the input {missing}"] += 1
             except (ValueError, LookupError, AttributeError, TypeError):
@@ -115,15 +131,33 @@ def _base_prompt_names(base: Project, head: Project) -> dict[str, str]:
     return names | ({added[0]: gone[0]} if len(added) == len(gone) == 1 else {})
 
 
-def _as_the_base_asks(base: Project, prompt: Prompt, row: Row) -> str:
-    """The base's own example, unless this one is new or asks another question."""
-    question, old = render(prompt, row), base.examples.get(row["id"])
-    if old is None or toolset_name(old) not in ("", *base.toolsets):
-        return request_body(prompt, row)
-    try:
-        return request_body(prompt, old if render(prompt, old) == question else row)
-    except (ValueError, LookupError, AttributeError, TypeError):  # a row that is being mended
-        return request_body(prompt, row)
+def earlier_rows(base: Project, head: Project) -> dict[str, Row]:
+    """The base's row for each example: by its id, or else by its inputs if it was renumbered."""
+
+    def inputs(row: Row) -> str:
+        return json.dumps(row.get("inputs"), sort_keys=True)
+
+    gone = {inputs(row): row for name, row in base.examples.items() if name not in head.examples}
+    found = ((e, base.examples.get(e) or gone.get(inputs(row))) for e, row in head.examples.items())
+    return {example: old for example, old in found if old}
+
+
+def _as_the_base_asks(prompt: Prompt, old: Row, row: Row) -> str:
+    """A new question keeps its own conversation, but gets the base's tools and instructions."""
+    question = render(prompt, row)
+    with suppress(ValueError, LookupError, AttributeError, TypeError):
+        if render(prompt, old) == question:
+            return request_body(prompt, old)
+    system, turns = (
+        [
+            turn
+            for turn in Fields(r).sequence("history")
+            if (Fields(turn).raw("role") == "system") is wanted
+        ]
+        for r, wanted in ((old, True), (row, False))
+    )
+    settings = {key: old.get(key) for key in ("tools", "toolset_ref", "generation_config")}
+    return request_body(prompt, row | settings | {"history": system + turns})
 
 
 def requests_of(chosen: Sequence[Pair]) -> Iterator[Request]:

@@ -1,18 +1,18 @@
 """Sets a suite against its base's: what differs, and which pairs to ask for."""
 
-from collections import Counter
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from evalshift_ci.cli import failures, run_files
-from evalshift_ci.cli.asking import Asker
-from evalshift_ci.compare import edits, pairing, tallies
+from evalshift_ci.cli import run_files
+from evalshift_ci.compare import edits, pairing
 from evalshift_ci.compare.base import Base
 from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Models, Pair, Place
 from evalshift_ci.errors import ActionError
 from evalshift_ci.job.config import Config, parse_config
+from evalshift_ci.job.inputs import DEFAULT_SUITE
 from evalshift_ci.job.project import Project, read_project
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import Change, Note, Suite
@@ -46,6 +46,10 @@ def read_base(
         )
     except ActionError:
         return Plan(Change(base.commit, left_out=("the base's config is not valid YAML",)))
+    # The suite may have moved between the two places where the action looks by default.
+    usual = [DEFAULT_SUITE, (config.folder / DEFAULT_SUITE).as_posix()]
+    if suite.path in usual and base.read(Path(suite.path)) is None:
+        suite = Suite(path=usual[suite.path == usual[0]])
     return read_project(config, suite, base.read, toolsets)
 
 
@@ -53,15 +57,20 @@ def plan_change(bench: Bench, commit: str, base: Project, bodies: Mapping[Place,
     head = bench.project
     paired = pairing.pair_with_base(base, head)
     left_out = [f"{why}, for {count} answers" for why, count in paired.left_out.items()]
-    changed = []
+    roles: list[Models] = []
     try:
-        is_same = base.config.values.values == head.config.values.values
-        models = bench.models if is_same else _models_of(base.config, bench.asker)
-    except ActionError as error:
-        lacks_key = "missing API key" in error.evidence
-        left_out = [f"the base's {'model has no API key' if lacks_key else 'config does not load'}"]
-    else:
-        changed = list(pairing.changed_pairs(paired, bodies, (models, bench.models), bench.samples))
+        named = _models_of(base.config, bench)
+        keyless = (old for old in base.config.models if old not in named)
+        left_out += dict.fromkeys(f"the base's {old} has no API key" for old in keyless)
+        both = zip(base.config.models, bench.models, strict=True)
+        roles = [(named[old], new) for old, new in both if old in named]
+    except ActionError:
+        left_out = ["the base's config does not load"]
+    before = dict(paired.bodies)
+    if roles and (refused := _refused_rows(bench, base, before, bodies)):
+        left_out.append(f"the base's suite does not load, for {len(refused)} answers")
+        before = {place: body for place, body in before.items() if place not in refused}
+    changed = list(pairing.changed_pairs(before, bodies, roles, bench.samples))
     sent = list(edits.sent_changes(base, head, paired))
     is_new = bool(paired.new_prompts or not base.examples)
     change = Change(
@@ -79,34 +88,39 @@ def _redacted(notes: Sequence[Note]) -> tuple[Note, ...]:
     return tuple(Note(redact(note.text), redact(note.quoted)) for note in notes)
 
 
-def _models_of(config: Config, asker: Asker) -> Models:
-    """Has the CLI load a config and name its models, with stand-ins for the files it names."""
-    folder = asker.new_folder()
-    prompt = {"id": "probe", "detection": "manual", "content": "probe"}
-    values = {**config.values.values, "prompts": [prompt]}
-    values["defaults"] = {**config.values["defaults"].values, "cache": False}
-    # The base's evaluators judge nothing, so they need no key.
-    run_files.write_config(folder, values | {"evaluators": {}, "suites": {}})
-    run_files.write_rows(folder / "probe.jsonl", [{"id": "probe", "tools": []}])
-    state = asker.probe(["run", "--yes", "--suite", "probe.jsonl"], folder / run_files.RUNS, folder)
-    return state["models"].raw("source"), state["models"].raw("target")
+def _models_of(config: Config, bench: Bench) -> dict[str, str]:
+    """The CLI's name for each of a config's models that has a key. Raises if it does not load."""
+    if config.values.values == bench.project.config.values.values:
+        return dict(zip(config.models, bench.models, strict=True))
+    named = {}
+    for model in dict.fromkeys(config.models):
+        folder = bench.asker.new_folder()
+        # Stand-ins for the files that it names. Its evaluators judge nothing, so need no key.
+        prompt = {"id": "probe", "detection": "manual", "content": "probe"}
+        values = {**config.values.values, "prompts": [prompt], "evaluators": {}, "suites": {}}
+        chosen = {"source_model": model, "target_model": model, "cache": False}
+        values["defaults"] = {**config.values["defaults"].values, **chosen}
+        run_files.write_config(folder, values)
+        run_files.write_rows(folder / "probe.jsonl", [{"id": "probe", "tools": []}])
+        arguments = ["run", "--yes", "--suite", "probe.jsonl"]
+        try:
+            state = bench.asker.probe(arguments, folder / run_files.RUNS, folder)
+            named[model] = state["models"].raw("source")
+        except ActionError as error:
+            if "missing API key" not in error.evidence:
+                raise
+    return named
 
 
-def without_lasting_faults(plan: Plan, asker: Asker) -> Plan:
-    """Leaves out the pairs that the base could not answer however often it were asked."""
-    reasons: Counter[str] = Counter()
-    changed = []
-    for pairs in plan.changed:
-        kept = []
-        for pair in pairs:
-            answer = asker.answers[pair.before]
-            is_same_model = pair.before.model == pair.after.model
-            if cause := failures.lasting_cause(tallies.error_of(answer), is_same_model):
-                reasons[f"for the base's {pair.before.model}, {cause}"] += 1
-            else:
-                kept.append(pair)
-        changed += [kept] if kept else []
-    if plan.change is None:
-        return plan
-    left_out = (*plan.change.left_out, *(f"{why}, in {n} calls" for why, n in reasons.items()))
-    return replace(plan, change=replace(plan.change, left_out=left_out), changed=changed)
+def _refused_rows(
+    bench: Bench, base: Project, before: Mapping[Place, str], after: Mapping[Place, str]
+) -> set[Place]:
+    """Where the base's own example is sent, the CLI has not seen it yet, and may refuse it."""
+    if base.examples == bench.project.examples:
+        return set()
+
+    def beside_the_prompt(body: str) -> object:
+        return json.loads(body) | {"inputs": "", "max_tokens": 0}
+
+    own = {p: b for p, b in before.items() if beside_the_prompt(b) != beside_the_prompt(after[p])}
+    return set() if not own or bench.asker.accepts(own.values(), bench.models[0]) else set(own)

@@ -1,6 +1,6 @@
 """Asks the losing side of each split pair again, to tell a regression from a model's noise."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -10,29 +10,39 @@ from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Pair, Place, requests_of
 from evalshift_ci.compare.scores import Scored
 from evalshift_ci.job.project import Row
-from evalshift_ci.results import Recheck
+from evalshift_ci.results import Recheck, Split
 
 DRAWS = 2
+# Each side, as the direction of a score that it wins.
+_BEFORE, _AFTER = -1, 1
 
 Scores = Mapping[Pair, Sequence[Row]]
 
 
 def settle(
-    first: Scores, score_again: Callable[[list[Pair], int], Scores]
+    first: Scores,
+    score_again: Callable[[list[Pair], int], Scores],
+    is_one_sided: Callable[[Split], bool],
 ) -> dict[Pair, tuple[Pair, list[Row]]]:
     """For each split pair whose loser caught up, the pair that did and its scores."""
     open_pairs = [pair for pair, rows in first.items() if _may_be_noise(rows)]
-    settled = {}
+    settled: dict[Pair, tuple[Pair, list[Row]]] = {}
     for draw in range(1, DRAWS + 1):
-        retries = {pair: _retry(pair, first[pair], draw) for pair in open_pairs}
+        retries = {
+            (pair, side): _retry(pair, side, draw)
+            for pair in open_pairs
+            for side in _losers(first[pair], draw)
+        }
         scored = score_again(list(retries.values()), draw) if retries else {}
-        for pair, retry in retries.items():
-            # 1 is a win for the side that was asked again.
-            side = 1 if retry.after != pair.after else -1
-            rows = scored.get(retry, ())
-            is_whole = sum(row["error"] is None for row in rows) >= len(first[pair])
-            if is_whole and not _loses(rows, side):
-                settled[pair] = retry, [_at_best_a_tie(row, side) for row in rows]
+        caught_up = [key for key, retry in retries.items() if _ties(scored.get(retry, ()), key[1])]
+        # Where likeness alone differs, noise makes each side the odd one as often as the other.
+        unlike = {pair for pair in open_pairs if len(_losers(first[pair], draw)) == 2}
+        odd = Counter(side for pair, side in caught_up if pair in unlike)
+        is_less_stable = is_one_sided(Split(odd[_AFTER], odd[_BEFORE], len(unlike)))
+        for pair, side in caught_up:
+            if not (is_less_stable and pair in unlike):
+                rows = scored[retries[pair, side]]
+                settled[pair] = retries[pair, side], [_at_best_a_tie(row, side) for row in rows]
         open_pairs = [pair for pair in open_pairs if pair not in settled]
     return settled
 
@@ -43,37 +53,49 @@ def _may_be_noise(rows: Sequence[Row]) -> bool:
     return bool(scores.directions(rows)) and not any(broken)
 
 
-def _retry(pair: Pair, rows: Sequence[Row], draw: int) -> Pair:
-    # Likeness does not say which side was the odd one, so each gets a turn.
-    leaning = scores.directions(row for row in rows if not scores.is_likeness(row))
-    if -1 in leaning or (not leaning and draw % 2):
+def _losers(rows: Sequence[Row], draw: int) -> tuple[int, ...]:
+    """Likeness does not say which side was the odd one, so each gets one try."""
+    if leaning := scores.directions(row for row in rows if not scores.is_likeness(row)):
+        return (_AFTER,) if -1 in leaning else (_BEFORE,)
+    return (_BEFORE, _AFTER) if draw == 1 else ()
+
+
+def _retry(pair: Pair, side: int, draw: int) -> Pair:
+    if side == _AFTER:
         return replace(pair, after=replace(pair.after, draw=draw))
     return replace(pair, before=replace(pair.before, draw=draw))
 
 
-def _loses(rows: Sequence[Row], side: int) -> bool:
-    unlike = -1 in scores.directions(filter(scores.is_likeness, rows))
-    return unlike or -side in scores.directions(rows)
+def _ties(rows: Sequence[Row], side: int) -> bool:
+    """Whether the side that was asked again no longer loses."""
+    gating = [row for row in rows if row["blocking"]]
+    is_scored = gating and all(row["error"] is None for row in gating)
+    unlike = -1 in scores.directions(filter(scores.is_likeness, gating))
+    return bool(is_scored) and not unlike and -side not in scores.directions(gating)
 
 
 def _at_best_a_tie(row: Row, side: int) -> Row:
     """A side that had more tries has not won, and must not turn the other into a loser."""
     if scores.direction(row) != side or scores.is_likeness(row):
         return row
+    if row["kind"] == scores.INVARIANTS:
+        return row  # levelled down, a rule that was kept would read as broken
     level = 0.5 if row["kind"] == scores.JUDGE else min(row["source_score"], row["target_score"])
     return scores.with_scores(row, level, level)
 
 
-def recheck(bench: Bench, scored: Scored) -> tuple[Scored, Recheck]:
+def recheck(
+    bench: Bench, scored: Scored, is_one_sided: Callable[[Split], bool]
+) -> tuple[Scored, Recheck]:
     def score_each(pairs: Iterable[Pair], draw: int) -> Scores:
-        """The CLI averages an example's samples, so each sample goes in another run."""
+        """The CLI averages an example's samples, so each sample and retry is a run apart."""
         pairs = list(pairs)
         bench.asker.ask(requests_of(pairs))
         by_sample = defaultdict(list)
         for pair in pairs:
             retried = (request for request in (pair.before, pair.after) if request.draw)
             if not any(bench.asker.answers[request].fault for request in retried):
-                by_sample[pair.after.sample].append(pair)
+                by_sample[pair.after.sample, pair.after.draw].append(pair)
         each: dict[Pair, list[Row]] = {}
         for chosen in by_sample.values():
             rows = scores.by_place(scores.score(bench, scored.check, chosen, draw).rows)
@@ -83,7 +105,7 @@ def recheck(bench: Bench, scored: Scored) -> tuple[Scored, Recheck]:
     rows = scores.by_place(scored.rows)
     split = {place for place, own in rows.items() if scores.directions(own)}
     first = score_each((pair for pair in scored.pairs if pair.place in split), 0)
-    settled = settle(first, score_each)
+    settled = settle(first, score_each, is_one_sided)
     samples: dict[Place, list[Row]] = defaultdict(list)
     for pair, own in first.items():
         samples[pair.place] += settled[pair][1] if pair in settled else own

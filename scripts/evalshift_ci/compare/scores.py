@@ -7,13 +7,13 @@ from pathlib import Path
 
 from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Pair, Place
-from evalshift_ci.job.project import Row
+from evalshift_ci.job.project import Evaluator, Row
 from evalshift_ci.results import Check
 
 CONFORMANCE = "tool_selection.conformance"
 INVARIANTS = "trace_invariants"
 JUDGE = "llm_judge"
-_NOT_SELF_ALIKE = ("tool_trace_structure", "tool_selection.divergence")
+_STRUCTURE, _DIVERGENCE = "tool_trace_structure", "tool_selection.divergence"
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Scored:
     pairs: Sequence[Pair]
     first: Sequence[Row]
     rows: Sequence[Row]
+    evaluators: Sequence[Evaluator]
 
 
 def place_of(row: Row) -> Place:
@@ -71,7 +72,10 @@ def with_scores(row: Row, before: float, after: float) -> Row:
 def score(bench: Bench, check: Check, pairs: Sequence[Pair], draw: int = 0) -> Scored:
     # Dropped parameters are the migration check's business.
     directory = bench.write(pairs, **({"dropped_params": {}} if check is Check.CHANGE else {}))
-    first = bench.score(directory, bench.project.evaluators, draw)
+    evaluators = list(bench.project.evaluators)
+    if check is Check.ALONE:  # no embedding is bought to find an answer like itself
+        evaluators = [e for e in evaluators if e.family != "semantic"] or evaluators
+    first = bench.score(directory, evaluators, draw)
     stopped = {pair.place for pair in pairs if _stopped_calling_tools(bench, pair)}
     rows = [
         with_scores(row, 1.0, 0.0)
@@ -80,8 +84,18 @@ def score(bench: Bench, check: Check, pairs: Sequence[Pair], draw: int = 0) -> S
         for row in first
     ]
     if check is Check.CHANGE:
-        rows = _without_the_bases_faults(bench, pairs, rows)
-    return Scored(check, directory, pairs, first, rows)
+        rows = _without_the_bases_faults(bench, pairs, _in_scope(bench, rows))
+    return Scored(check, directory, pairs, first, rows, evaluators)
+
+
+def _in_scope(bench: Bench, rows: Sequence[Row]) -> list[Row]:
+    """The CLI ignores most evaluators' `applies_to`. One that names no prompt still covers all."""
+    prompts = list(bench.project.prompts)
+    scopes = {
+        evaluator.name: set(filter(evaluator.applies_to, prompts)) or set(prompts)
+        for evaluator in bench.project.evaluators
+    }
+    return [row for row in rows if row["prompt_id"] in scopes[row["evaluator_name"]]]
 
 
 def _stopped_calling_tools(bench: Bench, pair: Pair) -> bool:
@@ -113,17 +127,24 @@ def _without_the_bases_faults(bench: Bench, pairs: Sequence[Pair], rows: list[Ro
 
 def _breaks_a_new_rule(row: Row) -> bool:
     before, after = (
-        {violation["rule_id"] for violation in row["metadata"].get(f"{role}_violations", ())}
+        {(v["rule_id"], v["tool"]) for v in row["metadata"].get(f"{role}_violations", ())}
         for role in ("source", "target")
     )
-    return bool(after - before)
+    return bool(after - before) or direction(row) < 0
 
 
 def _against_itself(
     bench: Bench, pairs: Sequence[Pair], rows: Sequence[Row]
 ) -> dict[tuple[Place, str, str], float]:
     """Some evaluators mark down even an equal answer, as for a missed `expected_tool_count`."""
-    low = [row for row in rows if row["kind"] in _NOT_SELF_ALIKE and direction(row) < 0]
+    with_calls = {pair.place for pair in pairs if any(a.tool_calls for a in bench.sides(pair))}
+
+    def may_be_shared(row: Row) -> bool:
+        # Under `divergence: first`, two answers with no call differ.
+        is_idle = row["kind"] == _DIVERGENCE and place_of(row) not in with_calls
+        return (is_idle or row["kind"] == _STRUCTURE) and row["error"] is None
+
+    low = [row for row in rows if may_be_shared(row) and direction(row) < 0]
     if not low:
         return {}
     places, names = set(map(place_of, low)), {row["evaluator_name"] for row in low}
@@ -132,5 +153,5 @@ def _against_itself(
     return {
         (place_of(row), row["evaluator_name"], row["kind"]): row["target_score"]
         for row in bench.score(bench.write(twice), evaluators)
-        if row["kind"] in _NOT_SELF_ALIKE and row["error"] is None
+        if may_be_shared(row)
     }

@@ -43,7 +43,7 @@ def of_pairs(bench: Bench, scored: Scored, slices: Collection[str]) -> Iterator[
     errors: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     of_text = [
         evaluator.name
-        for evaluator in bench.project.evaluators
+        for evaluator in scored.evaluators
         if evaluator.blocking and evaluator.family in ("structural", "semantic", "llm_judge")
     ]
     for place, sides in samples.items():

@@ -34,6 +34,14 @@ def check_evaluators(project: Project, needs_absolute: bool) -> None:
                 "an evaluator needs imported traces, which a run in CI does not have",
                 "Leave agent_trace and 'traces: imported' evaluators out of this suite.",
             )
+        is_off = (
+            evaluator.family == "trace_invariants" and evaluator.blocking and not project.faults
+        )
+        if is_off and not any(map(evaluator.applies_to, project.prompts)):
+            raise ActionError(
+                f"applies_to of {evaluator.name} matches no prompt, so its rules would be off",
+                f"The prompts are: {', '.join(project.prompts)}.",
+            )
         try:
             re.compile(settings.raw("pattern"))
         except re.error as error:

@@ -118,7 +118,11 @@ def breach(budget: Budget) -> str:
 
 def unconfirmed(budget: Budget) -> str:
     is_latency = budget.name == LATENCY
-    why = "but the models were timed apart" if is_latency else "on too few examples to confirm"
+    why = (
+        "but the models could not be timed together"
+        if is_latency
+        else "on too few examples to confirm"
+    )
     return f"{breach(budget)}, {why}"
 
 

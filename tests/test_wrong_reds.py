@@ -1,0 +1,243 @@
+"""Pull requests that must be able to merge, and must not pay or leak on the way."""
+
+import json
+import re
+import shutil
+from collections import Counter
+
+import pytest
+
+from dev.stand_ins.projects import LOOSE_LATENCY, MODELS, examples, write_suite
+from dev.stand_ins.provider import completion, refusal
+from dev.stand_ins.server import Reply
+from harness.job import CASES
+from harness.pull import CITES, ONE_MODEL, obedient, prompt
+from harness.scenes import (
+    EXPECTS,
+    JUDGE,
+    NO_REFUND,
+    REWORD,
+    ROUTING,
+    ROWS,
+    TOOL,
+    calls_tool,
+    number,
+    verdict,
+)
+
+
+def test_editing_four_hard_examples_is_no_broken_harness(job, pull):
+    job.provider.script = lambda call: calls_tool("refund" if number(call) < 2 else "lookup")
+    rows = [row | EXPECTS for row in examples(40)]
+    history = {"history": [{"role": "system", "content": "Be kind"}]}
+    pull.edit(rows, {}, {}, [row | history for row in rows[:4]] + rows[4:], evaluators=ROUTING)
+    outcome, _ = pull.run()
+    assert outcome.code == 0
+
+
+@pytest.mark.parametrize("evaluators", [{}, {"llm_judge": [JUDGE | {"blocking": False}]}], ids=len)
+def test_noise_in_a_tool_suite_is_rechecked_away_beside_a_text_evaluator(job, pull, evaluators):
+    seen = Counter()
+
+    def script(call):
+        if '"winner"' in call.prompt:
+            return completion('{"winner": "tie"}')
+        seen[call.prompt] += 1
+        slips = "please" in call.prompt and number(call) < 4 and seen[call.prompt] == 1
+        return completion("Which order?") if slips else calls_tool("lookup")
+
+    job.provider.script = script
+    pull.edit(
+        [row | EXPECTS for row in examples(40)],
+        {},
+        REWORD,
+        evaluators=ROUTING | evaluators,
+        migration_policy={"max_overall_regression_rate": 0.03},
+    )
+    assert verdict(pull.run()[0]) == "pass"
+
+
+def test_the_pull_request_that_mends_a_row_of_the_base_can_merge(pull):
+    old = [ROWS[0] | {"history": [{"role": "human", "content": "Hi"}]}, *ROWS[1:]]
+    new = [ROWS[0] | {"history": [{"role": "user", "content": "Hi"}]}, *ROWS[1:]]
+    pull.edit(old, {}, {}, new)
+    outcome, _ = pull.run()
+    assert outcome.code == 0
+
+
+def test_a_recheck_that_reaches_the_cap_keeps_the_verdict(job, pull):
+    job.provider.script = lambda call: (
+        completion("No.") if "please" in call.prompt and number(call) < 4 else obedient(call)
+    )
+    defaults = ONE_MODEL | {"max_cost_usd": 0.041, "concurrency": 1}  # the run costs 0.040
+    pull.edit(ROWS, {}, REWORD, defaults=defaults)
+    unchecked, rechecked = verdict(pull.run(recheck="false")[0]), verdict(pull.run()[0])
+    assert rechecked == unchecked
+
+
+def test_an_evaluator_does_not_gate_a_prompt_that_it_does_not_apply_to(pull):
+    scoped = [CITES["structural"][0] | {"applies_to": ["a"]}, {"type": "length", "min_chars": 5}]
+    a = prompt("cite a {q}", "a")
+    before, after = ({"prompts": [a, prompt(text, "b")]} for text in ("cite b {q}", "b {q}"))
+    pull.edit(ROWS, before, after, evaluators={"structural": scoped})
+    assert verdict(pull.run()[0]) == "pass"
+
+
+def test_sorting_the_suites_keys_costs_nothing(pull):
+    old = [row | {"history": [{"role": "system", "content": "Hi"}]} for row in ROWS]
+    tighter = {"migration_policy": {"max_latency_increase": 9.0}}
+    pull.edit(old, {}, tighter, json.loads(json.dumps(old, sort_keys=True)))
+    outcome, calls = pull.run()
+    assert (verdict(outcome), len(calls)) == ("skipped", 0)
+
+
+def test_the_cap_covers_a_judges_calls(job, pull):
+    def script(call):
+        if '"winner"' not in call.prompt:
+            return completion(call.prompt)
+        reply = completion('{"winner": "tie"}')
+        reply.body["usage"]["prompt_tokens"] = 100_000
+        return reply
+
+    job.provider.script = script
+    defaults = ONE_MODEL | {"max_cost_usd": 0.1, "concurrency": 1}
+    pull.edit(ROWS, {}, REWORD, defaults=defaults, evaluators={"llm_judge": [JUDGE]})
+    outcome, _ = pull.run()
+    assert float(outcome.outputs["cost_usd"]) < 0.5
+
+
+def test_a_recheck_does_not_invent_a_broken_trace_rule(job, pull):
+    """The pull request mends example 0's rule. Four first answers lose the citation by chance."""
+    seen = Counter()
+
+    def script(call):
+        seen[call.prompt] += 1
+        is_new = "please" in call.prompt
+        slips = is_new and number(call) < 4 and seen[call.prompt] == 1
+        tool = "refund" if not is_new and number(call) == 0 else "lookup"
+        return calls_tool(tool, "No." if slips else "[HELP-1]")
+
+    job.provider.script = script
+    rules = {"trace_invariants": [{"name": "t", "rules": NO_REFUND}]}
+    rows = [row | {"tools": [TOOL]} for row in examples(40)]
+    policy = {"max_overall_regression_rate": 0.03}
+    pull.edit(rows, {}, REWORD, evaluators=CITES | rules, migration_policy=policy)
+    pull.run(recheck="false")
+    seen.clear()
+    assert verdict(pull.run()[0]) == "pass"
+
+
+def test_no_suite_text_reaches_a_public_log(job, pull):
+    def script(call):
+        if '"winner"' in call.prompt:
+            return completion("I prefer the one on PRIVATE-ANSWER")
+        if call.prompt.endswith(" 9") and "please" in call.prompt:
+            return refusal(f"Refused: {call.prompt}")
+        return completion(
+            json.dumps({"PRIVATE-KEY": call.prompt if "please" in call.prompt else 1})
+        )
+
+    job.provider.script = script
+    schema = {"additionalProperties": {"type": "integer"}}
+    (job.workspace / "schema.json").write_text(json.dumps(schema))
+    evaluators = {
+        "structural": [{"type": "json_schema", "schema_path": "schema.json"}],
+        "llm_judge": [JUDGE | {"blocking": False}],
+    }
+    pull.edit(examples(30, "PRIVATE-INPUT"), {}, REWORD, evaluators=evaluators)
+    outcome, _ = pull.run(repo_private="false")
+    text = "\n".join([outcome.log, outcome.summary, job.comment, str(outcome.outputs)])
+    assert set(re.findall(r"PRIVATE-[A-Z]+", text)) == set()
+
+
+@pytest.mark.parametrize("hosted", ["true"])
+def test_many_real_shapes_at_once(job, pull, hosted):
+    (sidecar,) = (CASES / "subfolder-toolset/svc/.evalshift/toolsets").iterdir()
+    vector = {"object": "list", "data": [{"embedding": [1.0, 0.0], "index": 0}], "usage": {}}
+    job.provider.override("embeddings", Reply(vector))
+
+    def script(request):
+        sent = request.json["messages"]
+        if '"winner"' in str(sent):
+            reply = completion('{"winner": "tie"}')
+        elif sent[-1]["role"] == "tool":
+            reply = completion("Gr\u00fc\u00dfe \U0001f600 " + sent[0]["content"])
+        else:
+            text = sent[0]["content"]
+            reply = calls_tool("refund" if "bitte" in text and text[-1] < "3" else "lookup")
+        reply.body["model"] = request.json["model"]
+        return reply
+
+    job.provider.override("chat/completions", script)
+    call = {"tool_name": "lookup", "arguments": {"order": "A-1"}}
+    rows = [
+        {
+            "id": f"\u00e9-{n}",
+            "inputs": {"q": f"\u65e5\u672c {n}"},
+            "tags": ["r\u00fcck"],
+            "toolset_ref": f"sha256:{sidecar.stem}",
+            "expected_tools": [call],
+            "expected_tool_rounds": [[call]],
+            "tool_result_fixtures": [[{"tool_name": "lookup", "result": {"ok": 1}}]],
+        }
+        for n in range(10)
+    ]
+    own = ROUTING | {
+        "structural": None,
+        "semantic": {"embedding_model": "openai/text-embedding-3-small"},
+        "llm_judge": [JUDGE],
+        "tool_arguments": [{"name": "routing", "against": "expected"}, {"name": "same"}],
+        "tool_trace_structure": [{"name": "shape"}],
+    }
+    shutil.rmtree(job.workspace)
+    folder = job.workspace / "sv\u00e7"
+    write_suite(folder / "s/golden.jsonl", rows)
+    suite = folder / "s/golden.jsonl"
+    suite.write_bytes(b"\xef\xbb\xbf" + suite.read_bytes().replace(b"\n", b"\r\n"))
+    shutil.copytree(sidecar.parent, folder / ".evalshift/toolsets")
+    config = {
+        "project": "acme/agent",
+        "prompts": [{"id": "p", "detection": "python_string", "path": "p.py", "variable": "P"}],
+        "defaults": MODELS | {"samples_per_example": 2},
+        "evaluators": CITES,
+        "suites": {"agent": {"path": "s/golden.jsonl", "evaluators": own}},
+        "migration_policy": LOOSE_LATENCY
+        | {"slices": {"r\u00fcck": {"max_overall_regression_rate": 0.05}}},
+    }
+    (folder / "evalshift.yaml").write_text(json.dumps(config))
+    for word, commit in (("", pull.set_base), ("bitte", pull.push)):
+        (folder / "p.py").write_bytes(f'\ufeffP = """a\r\n{word} {{q}}"""\r\n'.encode())
+        commit()
+    job.keep_responses()
+    options = {"config": "sv\u00e7/evalshift.yaml", "suite_name": "agent", "hosted": hosted}
+    outcome, _ = pull.run(**options)
+    assert verdict(outcome) == "fail"
+    asked = len(job.provider.requests)
+    assert verdict(pull.run(**options)[0]) == "fail"
+    assert len(job.provider.requests) == asked
+
+
+def test_one_example_that_both_sides_refuse_is_not_this_pull_requests(job, pull):
+    job.provider.script = lambda call: refusal("Filtered") if number(call) == 0 else obedient(call)
+    rows = examples(100)
+    history = {"history": [{"role": "system", "content": "Be kind"}]}
+    pull.edit(rows, {}, {}, [row | history for row in rows[:10]] + rows[10:])
+    outcome, _ = pull.run()
+    assert outcome.code == 0
+
+
+def test_one_model_pays_for_no_embedding_to_compare_an_answer_with_itself(job, pull):
+    vector = {"object": "list", "data": [{"embedding": [1.0, 0.0], "index": 0}], "usage": {}}
+    job.provider.override("embeddings", Reply(vector))
+    job.provider.script = lambda call: completion(f"[HELP-1] {call.prompt}")
+    semantic = {"semantic": {"embedding_model": "openai/text-embedding-3-small"}}
+    pull.edit(ROWS, {}, {}, evaluators=CITES | semantic)
+    pull.run(min_pass_rate="0.5")
+    assert len(job.provider.seen("embeddings")) == 0
+
+
+def test_a_harmless_edit_passes_without_expected_tools(job, pull):
+    job.provider.script = lambda call: calls_tool("lookup")
+    pull.edit([row | {"tools": [TOOL]} for row in ROWS], {}, REWORD, evaluators=ROUTING)
+    outcome, _ = pull.run()
+    assert "did not gate this run" not in outcome.results[0]["reason"]
