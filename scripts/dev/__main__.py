@@ -1,6 +1,7 @@
 """Usage: python3 scripts/dev TOOL [ARGUMENT ...]
 
-TOOL is benchmark, build_docs, cli_contract, install_cli, release, self_test or update_locks.
+TOOL is benchmark, build_docs, cli_contract, install_cli, noise, release, self_test or
+update_locks.
 """
 
 import os
