@@ -45,7 +45,6 @@ def copy_answers(lab: Lab, pull: Pull) -> None:
         for request, original in zip(requests, cycle(live)):
             if not asker._replay(request):
                 asker._keep(request, asker.answers[original])
-    store.close(judged=True)
 
 
 def section(lab: Lab) -> str:
