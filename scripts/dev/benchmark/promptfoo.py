@@ -19,7 +19,8 @@ LEAST_NODE = (22, 22)
 METHOD = (
     f"promptfoo {VERSION}'s `eval` and the helper's two steps take turns, with two models, one "
     f"length check and concurrency {CONCURRENCY}. The helper also reads the base and writes its "
-    "comment and statuses. promptfoo's install is timed once, with an empty npm cache."
+    "comment and statuses. promptfoo's install is timed once, with an empty npm cache, and the "
+    "large suite in every third round."
 )
 _SWITCHED_OFF = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
@@ -29,11 +30,12 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy
 class Trial:
     examples: int
     cache: bool = True
+    every: int = 1  # in rounds
 
 
 TRIALS = {
     f"Installed, {SMALL} examples, both response caches on and empty": Trial(SMALL),
-    f"Installed, {LARGE:,} examples, both response caches on and empty": Trial(LARGE),
+    f"Installed, {LARGE:,} examples, both response caches on and empty": Trial(LARGE, every=3),
     f"Installed, {SMALL} examples, both response caches off": Trial(SMALL, cache=False),
 }
 
@@ -110,10 +112,11 @@ def section(lab: Lab) -> str:
     theirs: dict[str, list[float]] = {name: [] for name in TRIALS}
     ours: dict[str, list[float]] = {name: [] for name in TRIALS}
     uncached = []
-    for _ in range(lab.rounds):
+    for number in range(lab.rounds):
         for name, trial in TRIALS.items():
-            theirs[name].append(evaluate(lab, installed, trial))
-            ours[name].append(run_helper(lab, lab.runner(), trial))
+            if number % trial.every == 0:
+                theirs[name].append(evaluate(lab, installed, trial))
+                ours[name].append(run_helper(lab, lab.runner(), trial))
         uncached.append(run_helper(lab, runner := lab.new_folder(), Trial(SMALL)))
         shutil.rmtree(runner, ignore_errors=True)
     rows = [(name, *versus(theirs[name], ours[name])) for name in TRIALS]
