@@ -105,7 +105,7 @@ def first_runs(cell: Cell, trial: str) -> Iterator[Scored]:
                 for sample in samples:
                     requests = (Request(m, f"{side} {example}", sample) for m, side in sides)
                     pairs.append(Pair(PROMPT, str(example), *requests))
-        yield Scored(check, Path(), pairs, rows, rows)
+        yield Scored(check, Path(), pairs, rows, rows, ())
 
 
 def compared(run: Scored, total: int) -> Comparison:
@@ -133,7 +133,7 @@ def simulate(cell: Cell, trial: str, settings: Settings) -> tuple[Outcome, Outco
     first = action.with_comparisons(Findings(Suite()), comparisons, settings)
     bench = ModelledBench(cell.scenario, trial)
     for index in action.worth_rechecking(first, settings):
-        run, done = recheck(cast(Bench, bench), runs[index])
+        run, done = recheck(cast(Bench, bench), runs[index], action.is_one_sided)
         comparisons[index] = replace(compared(run, cell.examples), recheck=done)
     second = action.with_comparisons(first, comparisons, settings)
     without, rechecked = (action.judge(known, settings).gate.verdict for known in (first, second))

@@ -94,7 +94,8 @@ class ModelledBench:
 
     def __init__(self, scenario: Scenario, trial: str) -> None:
         self.scenario, self.trial = scenario, trial
-        self.asker, self.project = self, SimpleNamespace(evaluators=())
+        evaluator = SimpleNamespace(name=EVALUATOR, applies_to=lambda _prompt: True)
+        self.asker, self.project = self, SimpleNamespace(evaluators=[evaluator], prompts=[PROMPT])
         self.answers: dict[Request, Answer] = defaultdict(lambda: _SOUND)
         self._redrawn: dict[Request, str] = {}
         self._redraws: Counter[tuple[str, str]] = Counter()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from evalshift_ci.compare import scores
+from evalshift_ci.compare.comparison import net_split
 from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Pair, Place, requests_of
 from evalshift_ci.compare.scores import Scored
@@ -44,6 +45,8 @@ def settle(
                 rows = scored[retries[pair, side]]
                 settled[pair] = retries[pair, side], [_at_best_a_tie(row, side) for row in rows]
         open_pairs = [pair for pair in open_pairs if pair not in settled]
+        if is_one_sided(net_split([first[pair] for pair in open_pairs])):
+            break  # what has held is too one-sided for noise, so another draw would be wasted
     return settled
 
 
