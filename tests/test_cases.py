@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from dev.stand_ins.provider import TARGET, by_keyword, completion, refusal
+from harness.scenes import ends
 
 ORDINARY = "Here is an ordinary, complete answer."
 
@@ -14,10 +15,6 @@ def run(job, case, script=by_keyword, **options):
     job.use_case(case)
     job.provider.script = script
     return job.run(**{"hosted": "false"} | options)
-
-
-def ends(outcome):
-    return outcome.code, outcome.outputs["verdict"]
 
 
 both_ways = pytest.mark.parametrize("hosted", ["true", "false"])

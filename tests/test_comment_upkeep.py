@@ -120,7 +120,7 @@ def test_a_failed_install_replaces_a_green_comment(job):
 
 def test_a_crash_replaces_a_green_comment(job):
     job.run()
-    job.limits = {"evalshift_action.judge": None}
+    job.limits = {"evalshift_action.evaluate": None}
     started = job.start()
     started.process.wait()
     assert (started.process.returncode, job.status["state"]) == (1, "error")

@@ -1,4 +1,4 @@
-"""Fails each request of a job, in turn, in each way, and checks what must always hold.
+"""Fails each request of a job, in turn, in many ways, and checks what must always hold.
 
 Each scene is a job that has to end red, and that does as little as it can besides its requests.
 """
@@ -178,6 +178,14 @@ FAULTS = {
     "oversized": Reply(b" " * 300_000 + b"{}"),
     "redirect": None,
 }
+OF_THE_CONNECTION = ["rate-limit", "reset", "timeout", "drip", "cut-short", "oversized", "redirect"]
+# One function meets the connection's faults for every request, so each request takes two, in turn.
+CASES = [
+    (target, fault)
+    for number, target in enumerate(REQUESTS)
+    for fault in FAULTS
+    if fault not in OF_THE_CONNECTION or (OF_THE_CONNECTION.index(fault) - 2 * number) % 7 < 2
+]
 
 
 def strike(job, target, reply, times, lands):
@@ -214,11 +222,10 @@ def test_a_scene_is_red_and_makes_no_request_that_the_sweep_leaves_out(job, targ
 
 def test_the_docs_give_its_size():
     docs = (ROOT / "DOCS.md").read_text(encoding="utf-8")
-    assert f"{len(REQUESTS) * len(FAULTS)} faulted jobs" in docs
+    assert f"{len(CASES)} faulted jobs" in docs
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("target", REQUESTS, ids=str)
+@pytest.mark.parametrize(("target", "fault"), CASES, ids=str)
 def test_a_fault(job, target, fault):
     chance = random.Random(f"{target} {fault}")
     inputs = set_up(job, target, chance)

@@ -42,4 +42,8 @@ def test_nothing_outside_the_tests_imports_them():
 
 
 def test_only_the_clis_own_process_touches_the_environment():
-    assert {path.name for path in RUNTIME if "os.environ" in path.read_text()} <= {"host.py"}
+    def reads_it(path):
+        nodes = ast.walk(ast.parse(path.read_bytes()))
+        return any(getattr(node, "attr", "") in ("environ", "getenv") for node in nodes)
+
+    assert {path.name for path in RUNTIME if reads_it(path)} == {"host.py"}

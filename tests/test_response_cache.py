@@ -138,8 +138,8 @@ def test_what_was_paid_before_the_cost_cap_is_kept(job):
     assert job.status["state"] == "success"
 
 
-def test_models_that_were_timed_apart_cannot_confirm_a_latency_breach(job):
-    job.write(PASSING, migration_policy={"max_latency_increase": 0.3})
+def test_a_latency_breach_of_models_timed_apart_is_timed_again_together(job):
+    job.write(PASSING, migration_policy={"max_latency_increase": 5})
     job.provider.script = down()
     paid(job)
     # As if the source had answered on a quick day.
@@ -147,8 +147,8 @@ def test_models_that_were_timed_apart_cannot_confirm_a_latency_breach(job):
     for key in [line.split()[1] for line in memo.path.read_text().splitlines()]:
         stored = memo.get(key)
         memo.put(key, stored | {"row": stored["row"] | {"latency_ms": 1}})
-    job.provider.script = lambda call: time.sleep(0.01) or by_keyword(call)
+    job.provider.script = lambda call: time.sleep(0.1) or by_keyword(call)
     outcome, calls = job.paid(hosted="false")
-    assert SOURCE not in {call.model for call in calls}
-    assert (outcome.code, outcome.outputs["verdict"]) == (0, "inconclusive")
-    assert "the models were timed apart" in job.comment
+    assert [sum(call.model == model for call in calls) for model in (SOURCE, TARGET)] == [8, 16]
+    assert (outcome.code, outcome.outputs["verdict"]) == (0, "pass")
+    assert "do not confirm its latency breach" in job.comment

@@ -14,6 +14,10 @@ ROUTING = {"tool_selection": [{"name": "routing"}]}
 NO_REFUND = [{"type": "forbidden", "id": "r", "tools": ["refund"]}]
 
 
+def ends(outcome):
+    return outcome.code, outcome.outputs["verdict"]
+
+
 def verdict(outcome):
     return outcome.outputs["verdict"]
 
