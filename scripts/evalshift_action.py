@@ -629,9 +629,11 @@ def compare_all(
     comparisons = list(map(judged, runs))
     findings = with_comparisons(findings, comparisons, settings)
     try:
-        # Replayed timings say little about today's. If they look bad, a few are taken together.
+        # One model's replayed timings say little about today's, so a few are taken together. A
+        # re-run, which asks only for what is missing, does so only if they look bad.
         for row in findings.decision.budgets if findings.decision else ():
-            if row.name == LATENCY and row.breached and not row.conclusive:
+            is_due = row.breached or job.context.attempt.number == 1
+            if row.name == LATENCY and is_due and not row.conclusive:
                 timed = timing_pairs(pairs_in(bench, runs[0], row.scope))
                 bench.asker.ask(pairing.requests_of(timed))
                 comparisons[0] = judged(runs[0])

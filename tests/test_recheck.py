@@ -129,6 +129,22 @@ def test_an_assertion_is_never_rechecked_away(job, pull, kind):
     assert (outcome.outputs["verdict"], len(calls)) == ("fail", 20)
 
 
+def test_a_slow_day_that_is_replayed_does_not_hide_a_slow_target(job):
+    def script(seconds):
+        return lambda call: time.sleep(seconds.get(call.model, 0)) or by_keyword(call)
+
+    job.keep_responses()
+    policy = {"max_latency_increase": 1}
+    job.write(examples(5), migration_policy=policy)
+    job.provider.script = script({SOURCE: 1.5})
+    job.run(hosted="false")
+    job.write(
+        examples(5), migration_policy=policy, defaults=MODELS | {"target_model": "gpt-4.1-mini"}
+    )
+    job.provider.script = script({"gpt-4.1-mini": 1.5})
+    assert "latency increase is" in job.run(hosted="false").results[0]["reason"]
+
+
 @pytest.mark.parametrize("hosted", ["true", "false"])
 @pytest.mark.parametrize(("slow", "verdict"), [("3", "pass"), ("", "fail")], ids=["one", "all"])
 def test_a_latency_breach_blocks_only_if_the_medians_breach_too(job, hosted, slow, verdict):
