@@ -849,8 +849,9 @@ def with_own_budgets(comparison: Comparison) -> Comparison:
         if row.name == COST and not usage.comparable:
             return replace(row, passed=True, conclusive=False)
         increase = max(usage.after / max(usage.before, 1) - 1, 0)
-        if row.name == LATENCY and row.breached and increase <= (row.allowed or 0):
-            row = replace(row, observed=increase, passed=True)
+        is_within = increase <= (row.allowed or 0)
+        if row.name == LATENCY and (usage.retimed or (row.breached and is_within)):
+            row = replace(row, observed=increase, passed=is_within)
         return replace(row, conclusive=row.conclusive and usage.comparable)
 
     comparison = replace(comparison, budgets=tuple(map(corrected, comparison.budgets)))

@@ -220,6 +220,7 @@ class Usage:
     before: float
     after: float
     comparable: bool  # both models have a price, or were timed together
+    retimed: bool = False  # the run's own timings are of different days, and these replace them
 
 
 @dataclass(frozen=True)

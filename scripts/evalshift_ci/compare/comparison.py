@@ -153,7 +153,7 @@ def timing_pairs(pairs: Sequence[Pair]) -> list[Pair]:
 def _usage(bench: Bench, pairs: Sequence[Pair]) -> dict[str, Usage]:
     answered = [s for s in map(bench.sides, pairs) if all(a.row["error"] is None for a in s)]
     together = [sides for sides in answered if sides[0].batch == sides[1].batch]
-    if 2 * len(together) < len(answered):
+    if is_apart := 2 * len(together) < len(answered):
         asked = (pair for pair in timing_pairs(pairs) if pair.after in bench.asker.answers)
         together = [s for s in map(bench.sides, asked) if not any(a.fault for a in s)]
     timed = together or answered
@@ -163,7 +163,7 @@ def _usage(bench: Bench, pairs: Sequence[Pair]) -> dict[str, Usage]:
     latency = [median(sides[side].row["latency_ms"] for sides in timed) for side in (0, 1)]
     return {
         COST: Usage(cost[0], cost[1], all(cost)),
-        LATENCY: Usage(latency[0], latency[1], timed is together),
+        LATENCY: Usage(latency[0], latency[1], timed is together, is_apart and timed is together),
     }
 
 
