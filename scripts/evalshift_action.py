@@ -885,6 +885,9 @@ def reconciled(decision: Decision, comparison: Comparison) -> Decision:
         return replace(honest, instead=comparison.on_quality, differs=figures.cleared(cleared[0]))
     if decision.status != "fail" and any(r.confirmed_breach and r.scope != OVERALL for r in rows):
         return replace(honest, advice=(), differs=figures.COUNTS_SLICES_WHOLE)
+    verdict, why = judgement(honest, comparison)
+    if verdict is Verdict.FAIL and decision.status != "fail" and not decision.ungated:
+        return replace(honest, advice=(), differs=f"its rules overlook that {why}")
     return honest
 
 

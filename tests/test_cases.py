@@ -31,6 +31,7 @@ def test_uniform_drop(job, hosted, spared):
 
     assert ends(run(job, "uniform-drop", script, hosted=hosted)) == (1, "fail")
     assert "is not JSON" in job.comment
+    assert ("`pass`, but its rules overlook that" in job.comment) is (spared != "shipped")
 
 
 @pytest.mark.parametrize(("text", "reason"), [("", "stop"), (None, "content_filter")])
