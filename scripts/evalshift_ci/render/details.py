@@ -39,9 +39,8 @@ def caveats(findings: Findings) -> str:
         )
     if decision and decision.differs:
         whose = "Hosted EvalShift" if findings.run_id and not findings.policy_error else "The CLI"
-        notes.append(
-            f"{whose} gave the migration {code(decision.status)}, but {inert(decision.differs, 400)}."
-        )
+        why = inert(decision.differs, 400)
+        notes.append(f"{whose} gave the migration {code(decision.status)}, but {why}.")
     if decision and decision.ungated:
         what = "the migration" if findings.changes else "this PR"
         notes.append(f"Nothing gates {what}. Add `migration_policy` to `evalshift.yaml`.")
