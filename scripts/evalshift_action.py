@@ -191,13 +191,15 @@ def run_suites(job: Job) -> list[SuiteResult]:
         earlier = (result.findings for result in done)
         if refused := next((f for f in earlier if f.problem and f.problem.repeats), None):
             kind = Stop if refused.failure else Shortfall
-            problem = kind(f"not run, after the refusal in {refused.suite.label}")
+            cause = "cancel" if refused.problem is CANCELLED else "refusal"
+            problem = kind(f"not run, after the {cause} in {refused.suite.label}")
             done.append(judge(Findings(suite, problem=problem), job.settings))
         else:
             done.append(evaluate(job, suite))
     runner.ignore_cancel()  # the results are paid for, and moments from being reported
     job.cli.stop()
-    job.store.mark(judged=not any(result.findings.problem for result in done))
+    unjudged = (r.gate.verdict is Verdict.ERROR or r.findings.is_cut_short for r in done)
+    job.store.mark(judged=not any(unjudged))
     return done
 
 
@@ -407,8 +409,11 @@ def no_base(error: Exception) -> Shortfall:
 
 
 def local_base(git: Git, root: Path | None, name: str) -> Base:
-    # The branch here may be behind the one that it was pulled from.
-    tips = list(filter(None, map(git.commit, (name, f"origin/{name}"))))
+    # A branch here may be behind the one that it was pulled from. On the branch itself, what has
+    # not been pushed is the change.
+    pulled = "" if re.search(r"^HEAD$|[~^@]", name) else git.commit(f"origin/{name}")
+    is_current = git.answer("branch", "--show-current") == name
+    tips = list(filter(None, [pulled, "" if pulled and is_current else git.commit(name)]))
     commit = root and tips and git.answer("merge-base", "HEAD", *tips)
     if not (root and commit):
         cause = f"'{name}' is no branch or commit that this one comes from"
@@ -646,7 +651,7 @@ def compare_all(
                 comparisons[index] = replace(judged(run), recheck=done)
     except Shortfall as problem:
         warning = f"the first answers stand, as asking again did not finish: {problem.cause}"
-        findings = replace(findings, warnings=(*findings.warnings, warning))
+        findings = replace(findings, warnings=(*findings.warnings, warning), is_cut_short=True)
     findings = with_comparisons(findings, comparisons, settings)
     if bench.asker.is_over_cap:
         spent, cap = bench.asker.spend.live_usd, job.config.max_cost_usd or 0
@@ -775,6 +780,8 @@ def baseline_links(job: Job, findings: Findings) -> tuple[str, str]:
         answer = job.hosted.get(f"/runs/{run}/baseline-compatible?branch={branch}")
         link, web_url = hosted.diff_link(answer), hosted.web_url(answer, "web_diff_url")
         commit = answer["baseline_run"].raw("git_sha")
+        if commit == context.commit and not is_rerun:
+            link = ""
         if link and (commit == context.commit if commit else note or (is_rerun and not can_note)):
             raise RequestError("the latest baseline may be this commit's own first run")
         baseline = answer["baseline_run"].raw("id") if link else ""
@@ -1272,6 +1279,8 @@ def record_acceptance(settings: Settings, context: Context) -> None:
             post_status(github, context, statuses.acceptance(context.pull_number, login))
         else:
             runner.annotate("warning", f"{login} has no write access, so '{label}' accepts nothing")
+            # Or it would bring back an acceptance that was withdrawn.
+            post_status(github, context, statuses.no_acceptance(context.pull_number))
     except RequestError as error:
         runner.annotate(
             "warning", f"could not record '{label}': {replies.failure(error, 'statuses')}"

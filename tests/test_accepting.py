@@ -5,7 +5,7 @@ import pytest
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, completion, refusal
 from harness.pull import obedient, prompt
-from harness.scenes import BREAK
+from harness.scenes import BREAK, ROWS
 
 LABEL = "accept-regression"
 
@@ -71,3 +71,20 @@ def test_it_covers_neither_an_error_nor_the_migration(job, red):
     outcome, _ = label(red)
     verdicts = {c["check"]: c["verdict"] for c in outcome.results[0]["comparisons"]}
     assert (outcome.code, verdicts) == (1, {"migration": "fail", "change": "conditional_pass"})
+
+
+def relabel(pull, action, by):
+    pull.job.github.labels = [LABEL] * (action == "labeled")
+    event = pull.job.world.pull_request()
+    event |= {"action": action, "label": {"name": LABEL}, "sender": {"login": by}}
+    return pull.run(event=event, accept_label=LABEL)[0]
+
+
+def test_a_withdrawn_acceptance_is_not_revived_without_write_access(job, pull):
+    job.github.permissions = {"maintainer": "write", "triager": "read"}
+    pull.edit(ROWS, {}, BREAK)
+    assert relabel(pull, "labeled", "maintainer").outputs["verdict"] == "conditional_pass"
+    assert relabel(pull, "unlabeled", "maintainer").outputs["verdict"] == "fail"
+    outcome = relabel(pull, "labeled", "triager")
+    assert "accepts nothing" in outcome.log
+    assert outcome.outputs["verdict"] == "fail"

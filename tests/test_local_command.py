@@ -11,14 +11,15 @@ import pytest
 import yaml
 
 from dev import ROOT
-from dev.stand_ins.projects import MODELS, examples
+from dev.stand_ins.projects import MODELS, examples, write_suites
 from dev.stand_ins.provider import by_keyword, completion, refusal
 from dev.stand_ins.repository import Repository, git
 from dev.stand_ins.world import machine_environment
 from evalshift_ci.cli.uv import fetch_uv
 from harness.environments import PIN
-from harness.pull import prompt
+from harness.pull import CITES, ONE_MODEL, prompt
 from harness.reading import unfolded_lines
+from harness.scenes import BREAK, ROWS
 from harness.scratch import copy_repository
 
 FROM_CHECKOUT = [
@@ -135,3 +136,50 @@ def test_with_no_pip_the_users_own_uv_installs_the_cli(tmp_path):
         subprocess.check_output(command, cwd=tmp_path, env=machine_environment() | path)[:3]
         == b"uv "
     )
+
+
+def clone(job, pull):
+    job.workspace.rename(job.folder / "old")
+    git(pull.repository.folder, "switch", "--quiet", "main")
+    git(job.folder, "clone", "--quiet", pull.repository.folder, job.workspace)
+
+
+def three_commits(job, pull):
+    """On main: good, broken, broken with a README."""
+    usual = {"defaults": ONE_MODEL, "evaluators": CITES}
+    job.write(ROWS, prompts=[prompt("cite {q}")], **usual)
+    pull.set_base()
+    job.write(ROWS, **BREAK, **usual)
+    pull.set_base()
+    (job.workspace / "README").write_text("x")
+    pull.set_base()
+    clone(job, pull)
+
+
+def test_local_base_head_parent_is_that_commit(job, pull):
+    three_commits(job, pull)
+    git(job.workspace, "checkout", "--quiet", "--detach", "HEAD~1")
+    done = run_locally(job, FROM_CHECKOUT, "--base", "HEAD~1", "--cache", "true")
+    assert done.returncode == 1, done.stdout
+
+
+def test_local_commits_on_main_that_are_not_pushed_are_judged(job, pull):
+    usual = {"defaults": ONE_MODEL, "evaluators": CITES}
+    job.write(ROWS, prompts=[prompt("cite {q}")], **usual)
+    pull.set_base()
+    clone(job, pull)
+    job.write(ROWS, **BREAK, **usual)
+    git(job.workspace, "commit", "--quiet", "--all", "--message", "break")
+    done = run_locally(job, FROM_CHECKOUT, "--cache", "true")
+    assert done.returncode != 0, done.stdout
+
+
+def test_local_answers_are_replayed_whichever_suites_are_named(job, pull):
+    suites = {"a": examples(4, tag="a"), "b": examples(4, tag="b")}
+    write_suites(job.workspace, suites)
+    pull.set_base()
+    clone(job, pull)
+    run_locally(job, FROM_CHECKOUT, "--suite-name", "*", "--cache", "true")
+    assert len(job.provider.calls) == 16
+    run_locally(job, FROM_CHECKOUT, "--suite-name", "a", "--cache", "true")
+    assert len(job.provider.calls) == 16

@@ -13,6 +13,7 @@ from dev.stand_ins.server import Reply
 from dev.stand_ins.world import PROVIDER_KEY
 from harness.job import PASSING
 from harness.pull import CITES, ONE_MODEL, prompt
+from harness.scenes import verdict
 
 RE_RUN = {"GITHUB_RUN_ID": "100", "GITHUB_RUN_ATTEMPT": "2"}
 
@@ -184,3 +185,14 @@ def test_the_highest_concurrency_reaches_a_verdict(job):
     job.write(examples(64), defaults=MODELS | {"concurrency": 64})
     outcome, calls = job.paid(hosted="false")
     assert (outcome.outputs["verdict"], len(calls)) == ("pass", 128)
+
+
+def test_a_rerun_after_an_unavailable_diff_pays_nothing(job):
+    job.keep_responses()
+    job.hurry()
+    job.diff_says(reply=Reply({"detail": "down"}, 503))
+    first, _ = job.paid(fail_on="regression", env={"GITHUB_RUN_ID": "5"})
+    assert verdict(first) == "error"
+    job.diff_says()
+    _, calls = job.paid(fail_on="regression", env={"GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": "2"})
+    assert len(calls) == 0

@@ -65,3 +65,16 @@ def test_a_re_run_is_compared_if_the_first_attempt_cannot_have_become_the_baseli
     job.hosted.heal()
     again = job.run(fail_on="regression", **on_main("b" * 40, GITHUB_RUN_ATTEMPT="2"))
     assert again.outputs["verdict"] == verdict
+
+
+def test_a_nightly_run_with_no_statuses_permission_still_gates(job):
+    nightly = {"GITHUB_EVENT_NAME": "schedule", "GITHUB_REF": "refs/heads/main"}
+    nightly |= {"GITHUB_REF_NAME": "main", "GITHUB_HEAD_REF": "", "GITHUB_BASE_REF": ""}
+    options = {"env": nightly, "event": {"schedule": "0 0 * * *"}, "fail_on": "regression"}
+    job.run(github_token="", **options)
+    job.diff_says()
+    last_night = {"id": "a", "git_sha": job.bundle["manifest"]["git_sha"]}
+    reply = {"baseline_run": last_night, "api_diff_url": "/runs/a/diff/b"}
+    job.hosted.override("baseline-compatible", Reply(reply))
+    outcome = job.run(github_token="", **options)
+    assert outcome.code == 0, outcome.results[0]["reason"]

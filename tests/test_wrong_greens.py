@@ -212,3 +212,36 @@ def test_a_second_forbidden_tool_is_a_new_fault(job, pull):
     rules = {"trace_invariants": [{"name": "t", "rules": rule}]}
     pull.edit([row | {"tools": [TOOL]} for row in ROWS[:4]], {}, REWORD, evaluators=rules)
     assert verdict(pull.run()[0]) != "pass"
+
+
+def test_errors_of_the_new_model_count_though_the_bases_is_retired(job, pull):
+    def script(call):
+        if call.model == "retired":
+            return refusal("The model does not exist", 404)
+        return completion("") if number(call) < 10 else obedient(call)
+
+    pull.edit(examples(20), {"defaults": dict.fromkeys(MODELS, "openai/retired")}, {})
+    job.provider.script = script
+    outcome, _ = pull.run()
+    assert verdict(outcome) == "error", outcome.results[0]["reason"]
+
+
+def test_a_replayed_control_does_not_vouch_for_a_spent_budget(job, pull):
+    """Push 1 stores the control. On push 2 the key dies after the head side has answered."""
+    job.keep_responses()
+    pull.edit(examples(2), {}, REWORD)
+    job.provider.script = lambda call: (
+        refusal("maximum context length exceeded")
+        if "please" not in call.prompt and number(call) == 1
+        else obedient(call)
+    )
+    assert verdict(pull.run()[0]) == "conditional_pass"
+    job.write(examples(20), defaults=ONE_MODEL, evaluators=CITES, **REWORD)
+    pull.push()
+    job.provider.script = lambda call: (
+        refusal("Incorrect API key provided", 401)
+        if len(job.provider.calls) > 18
+        else completion("No article.")
+    )
+    outcome, _ = pull.run()
+    assert verdict(outcome) == "error", outcome.results[0]["reason"]

@@ -241,3 +241,33 @@ def test_a_harmless_edit_passes_without_expected_tools(job, pull):
     pull.edit([row | {"tools": [TOOL]} for row in ROWS], {}, REWORD, evaluators=ROUTING)
     outcome, _ = pull.run()
     assert "did not gate this run" not in outcome.results[0]["reason"]
+
+
+def test_a_base_suite_in_git_lfs_is_not_taken_for_a_new_one(job, pull):
+    """The checkout has `lfs: true`, so the workspace has the rows and git has a pointer."""
+    usual = {"defaults": MODELS, "evaluators": CITES, "prompts": [prompt("cite {q}")]}
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n"
+    job.write(ROWS, **usual)
+    (job.workspace / "golden.jsonl").write_text(pointer.format("a" * 64))
+    pull.set_base()
+    (job.workspace / "golden.jsonl").write_text(pointer.format("b" * 64))
+    pull.push()
+    job.write(ROWS[:6], **usual)
+    outcome, _ = pull.run()
+    assert (verdict(outcome), "the suite is new" in job.comment) == ("conditional_pass", False)
+
+
+def test_a_recheck_that_got_no_answer_is_not_said_to_have_held(job, pull):
+    seen = set()
+
+    def script(call):
+        if call.prompt in seen:
+            return refusal("Rate limit reached", 429)
+        seen.add(call.prompt)
+        return completion("No.") if "please" in call.prompt and number(call) < 5 else obedient(call)
+
+    pull.edit(examples(40), {}, REWORD, migration_policy={"max_overall_regression_rate": 0.03})
+    job.provider.script = script
+    outcome, _ = pull.run()
+    said = [line for line in job.comment.splitlines() if "held" in line]
+    assert not any("5 held" in line for line in said), (verdict(outcome), said)

@@ -296,6 +296,7 @@ class Findings:
     spend: Spend = Spend()
     warnings: tuple[str, ...] = ()
     accepted_by: str = ""
+    is_cut_short: bool = False  # it has a verdict, but asking again did not finish
     run_url: str = ""
     run_id: str = ""
     diff: Diff | None = None

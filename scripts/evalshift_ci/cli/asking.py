@@ -22,6 +22,7 @@ from evalshift_ci.redaction import redact
 from evalshift_ci.results import Fault, Spend
 
 PROGRESS_SECONDS = 10.0
+UNKEPT_DRAW = -1  # for a call that is to show how things are now
 _PLACE_IN_RUN = ("run_id", "prompt_id", "example_id", "role", "sample_index")
 
 
@@ -167,7 +168,8 @@ class Asker:
         self.answers[request] = answer
         self.spend += Spend(1, answer.row["cost_usd"])
         written = json.dumps(answer.row)
-        if answer.fault in (None, Fault.CUT_OFF) and redact(written) == written:
+        is_worth_keeping = answer.fault in (None, Fault.CUT_OFF) and request.draw != UNKEPT_DRAW
+        if is_worth_keeping and redact(written) == written:
             self.store.answers.put(self._key(request), {"row": answer.row, "batch": answer.batch})
 
     def _ask_batch(

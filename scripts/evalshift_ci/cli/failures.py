@@ -73,7 +73,7 @@ _PROVIDER_CAUSES = (
 _CLI_FIXES = (
     ("UTF-8 BOM", "Save the suite as UTF-8 without a byte order mark."),
     ("UnicodeDecodeError", "Save the suite and the prompts as UTF-8."),
-    ("missing API key", "Pass that key from a secret, in the job's env:."),
+    ("missing API key", "Set that variable. In a workflow, pass it from a secret, in env:."),
     (
         "scores.jsonl is empty",
         "A suite with evaluators of its own must be selected by 'suite-name'.",

@@ -73,8 +73,9 @@ def _sent_change(key: str, old_row: Row, row: Row) -> str:
 
 def additions(base: Project, head: Project, pairing: Pairing) -> Iterator[str]:
     yield from (f"prompt '{name}' is new" for name in pairing.new_prompts)
-    if not base.examples:
+    if base.lacks_suite:
         yield "the suite is new"
+    if not base.examples:
         return
     if new := [example for example in head.examples if example not in base.examples]:
         yield f"{_examples(new)} added"
@@ -85,7 +86,7 @@ def additions(base: Project, head: Project, pairing: Pairing) -> Iterator[str]:
 
 def yardstick_changes(base: Project, head: Project, pairing: Pairing) -> Iterator[Note]:
     """Each edit by which a pull request could pass with worse answers."""
-    if (fault := base.faults.get(SUITE, "")) and not fault.endswith("is missing"):
+    if (fault := base.faults.get(SUITE, "")) and not base.lacks_suite:
         yield Note(f"the examples could not be checked for edits: in the base, {fault}")
     if deleted := [example for example in base.examples if example not in head.examples]:
         yield Note(f"{_examples(deleted)} deleted, of {len(base.examples)}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalshift_ci.cli import failures
-from evalshift_ci.cli.asking import Asker
+from evalshift_ci.cli.asking import UNKEPT_DRAW, Asker
 from evalshift_ci.compare import tallies
 from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Pair, requests_of
@@ -14,7 +14,6 @@ from evalshift_ci.results import Fault, Findings
 
 # Below this many errors a run finishes, so that its counts are complete.
 EARLY_STOP_ERRORS = 100
-_CONTROL_DRAW = -1
 
 
 def ask_head(
@@ -56,7 +55,12 @@ def ask_base(asker: Asker, findings: Findings, plan: Plan) -> tuple[Findings, Pl
         if kept := [pair for pair in pairs if pair not in causes]:
             changed.append(kept)
             counts.append(tallies.of_answers("base", [asker.answers[p.before] for p in kept]))
-            counts.append(tallies.of_answers("changed", [asker.answers[p.after] for p in kept]))
+        own = [
+            answer
+            for pair, answer in ((pair, asker.answers[pair.after]) for pair in pairs)
+            if causes.get(pair) != failures.lasting_cause(tallies.error_of(answer))
+        ]
+        counts.append(tallies.of_answers("changed", own))
     left_out = (*plan.change.left_out, *(f"{why}, in {n} calls" for why, n in reasons.items()))
     plan = replace(plan, change=replace(plan.change, left_out=left_out), changed=changed)
     return replace(findings, change=plan.change, calls=tuple(counts)), plan
@@ -74,6 +78,6 @@ def _lasting_causes(asker: Asker, pairs: Sequence[Pair]) -> dict[Pair, str]:
 def _still_answers(asker: Asker, pairs: Sequence[Pair]) -> bool:
     """A spent budget or a revoked key refuses too. Then so is a request that worked just now."""
     for pair in (pair for pair in pairs if not asker.answers[pair.after].fault):
-        asker.ask([control := replace(pair.after, draw=_CONTROL_DRAW)])
+        asker.ask([control := replace(pair.after, draw=UNKEPT_DRAW)])
         return asker.answers[control].fault is not Fault.ERROR
     return False

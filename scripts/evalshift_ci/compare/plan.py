@@ -72,7 +72,7 @@ def plan_change(bench: Bench, commit: str, base: Project, bodies: Mapping[Place,
         before = {place: body for place, body in before.items() if place not in refused}
     changed = list(pairing.changed_pairs(before, bodies, roles, bench.samples))
     sent = list(edits.sent_changes(base, head, paired))
-    is_new = bool(paired.new_prompts or not base.examples)
+    is_new = bool(paired.new_prompts or base.lacks_suite)
     change = Change(
         commit,
         sent=_redacted(sent if changed or left_out else []) or (Note("requests"),) * bool(changed),
@@ -81,7 +81,7 @@ def plan_change(bench: Bench, commit: str, base: Project, bodies: Mapping[Place,
         left_out=tuple(map(redact, left_out)),
         is_new=is_new,
     )
-    return Plan(change, changed, paired.new_prompts if base.examples else list(head.prompts))
+    return Plan(change, changed, list(head.prompts) if base.lacks_suite else paired.new_prompts)
 
 
 def _redacted(notes: Sequence[Note]) -> tuple[Note, ...]:

@@ -122,7 +122,7 @@ def local_context(variables: Mapping[str, str], inputs: Inputs, base: str, cache
         event_name=LOCAL,
         base_commit=base,
         keeps_responses=True,
-        job_id=digest([os.getcwd(), context.job_id]),
+        job_id=digest([os.getcwd(), _what_is_run(inputs)[0]]),
     )
 
 

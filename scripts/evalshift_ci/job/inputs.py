@@ -106,7 +106,7 @@ def read_settings(inputs: Inputs) -> Settings:
     version = _version(inputs)
     config = inputs.or_default("config")
     fail_on = _fail_on(inputs, hosted)
-    cache = inputs.or_default("cache").lower()
+    cache = inputs["cache"].lower()
     host = _host(inputs) if hosted else ""
     suite_names = _suite_names(inputs, version)
     max_error_rate = _share(inputs, "max-error-rate")
@@ -165,7 +165,7 @@ def _missing_config(config: str) -> Stop:
     stem, suffix = os.path.splitext(config)
     if os.path.isfile(other := stem + (".yml" if suffix == ".yaml" else ".yaml")):
         return Stop(f"{cause}, but '{other}' does", f"Rename it, or set config: {other}")
-    fix = "Check out the repository before this step, and give 'config' relative to its root."
+    fix = "Check out the repository first, run from its root, and give 'config' relative to that."
     return Stop(cause, fix)
 
 

@@ -71,6 +71,11 @@ class Project:
     toolsets: Mapping[str, bytes]
     faults: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def lacks_suite(self) -> bool:
+        """As opposed to having one that cannot be read."""
+        return not self.examples and self.faults.get(SUITE, "is missing").endswith("is missing")
+
 
 SUITE = ""
 

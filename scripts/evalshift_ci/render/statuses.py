@@ -62,6 +62,10 @@ def acceptance(pull_number: int, login: str = "") -> Status:
     return Status(f"evalshift/accepted: pr-{pull_number}", "success", f"{ACCEPTED_BY}{login}")
 
 
+def no_acceptance(pull_number: int) -> Status:
+    return replace(acceptance(pull_number), description="Nothing is accepted")
+
+
 def baseline_note(suite: object, baseline: str = "", url: str = "") -> Status:
     """Which hosted run a commit was first compared with. With none, `baseline` is empty."""
     return Status(f"evalshift/baseline #{digest(suite)[:8]}", "success", BASELINE + baseline, url)
