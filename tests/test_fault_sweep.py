@@ -237,8 +237,9 @@ def test_a_fault(job, target, fault):
     assert struck
     assert (outcome.code, outcome.outputs["conclusion"]) == (1, "failure")
     green = [status["context"] for status in job.github.statuses if status["state"] == "success"]
-    may_note = target.scene is not is_labelled_by_a_reader
-    assert [name for name in green if not (may_note and name.startswith(NOTES))] == []
+    assert [name for name in green if not name.startswith(NOTES)] == []
+    if target.scene is is_labelled_by_a_reader:
+        assert statuses.ACCEPTED_BY not in str(job.github.statuses)
     assert len(job.github.comments) <= 1
     assert not any("✅" in comment["body"] for comment in job.github.comments)
     assert len(job.provider.calls) in (0, 2 * len(ROWS))

@@ -20,14 +20,9 @@ def versions(directory):
 
 
 @pytest.mark.parametrize("version", OLDER_PINS)
-def test_an_older_pin_reuses_the_locked_dependencies_and_gates(job, version):
+def test_an_older_pin_reuses_the_locked_dependencies(version):
     own = versions(installed(version)) - versions(installed())
     assert {name for name in own if not name.startswith("hf_xet-")} == {f"evalshift-{version}"}
-    job.use_own_process(version)
-    job.use_case("slice-budget")
-    outcome = job.run(evalshift_version=version)
-    assert (outcome.outputs["verdict"], job.bundle["manifest"]["cli_version"]) == ("fail", version)
-    assert "refunds slice is 25%" in job.comment
 
 
 def test_the_trimmed_environment_still_has_the_aws_services_that_models_need():

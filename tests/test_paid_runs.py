@@ -188,7 +188,6 @@ def test_the_highest_concurrency_reaches_a_verdict(job):
 
 
 def test_a_rerun_after_an_unavailable_diff_pays_nothing(job):
-    job.keep_responses()
     job.hurry()
     job.diff_says(reply=Reply({"detail": "down"}, 503))
     first, _ = job.paid(fail_on="regression", env={"GITHUB_RUN_ID": "5"})

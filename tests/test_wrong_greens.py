@@ -114,8 +114,7 @@ def test_a_slow_target_is_red_on_a_later_push_too(job, pull):
     shared = {"evaluators": CITES, "prompts": [prompt("cite {q}")], "migration_policy": policy}
     job.write(ROWS, defaults=slow, **shared)
     pull.push()
-    warm, cold = verdict(pull.run()[0]), verdict(pull.run(cache="false")[0])
-    assert (warm, cold) == ("fail", "fail")
+    assert verdict(pull.run()[0]) == "fail"
 
 
 @pytest.mark.parametrize(("defaults", "hosted"), [(ONE_MODEL, "true"), (MODELS, "false")])

@@ -150,8 +150,7 @@ def test_no_suite_text_reaches_a_public_log(job, pull):
     assert set(re.findall(r"PRIVATE-[A-Z]+", text)) == set()
 
 
-@pytest.mark.parametrize("hosted", ["true"])
-def test_many_real_shapes_at_once(job, pull, hosted):
+def test_many_real_shapes_at_once(job, pull):
     (sidecar,) = (CASES / "subfolder-toolset/svc/.evalshift/toolsets").iterdir()
     vector = {"object": "list", "data": [{"embedding": [1.0, 0.0], "index": 0}], "usage": {}}
     job.provider.override("embeddings", Reply(vector))
@@ -164,7 +163,7 @@ def test_many_real_shapes_at_once(job, pull, hosted):
             reply = completion("Gr\u00fc\u00dfe \U0001f600 " + sent[0]["content"])
         else:
             text = sent[0]["content"]
-            reply = calls_tool("refund" if "bitte" in text and text[-1] < "3" else "lookup")
+            reply = calls_tool("refund" if "bitte" in text and text[-1] < "9" else "lookup")
         reply.body["model"] = request.json["model"]
         return reply
 
@@ -209,7 +208,7 @@ def test_many_real_shapes_at_once(job, pull, hosted):
         (folder / "p.py").write_bytes(f'\ufeffP = """a\r\n{word} {{q}}"""\r\n'.encode())
         commit()
     job.keep_responses()
-    options = {"config": "sv\u00e7/evalshift.yaml", "suite_name": "agent", "hosted": hosted}
+    options = {"config": "sv\u00e7/evalshift.yaml", "suite_name": "agent", "hosted": "true"}
     outcome, _ = pull.run(**options)
     assert verdict(outcome) == "fail"
     asked = len(job.provider.requests)

@@ -69,7 +69,7 @@ def run_failures(trial: Trial) -> Clauses:
     yield fails_on("nothing scored", "selected by 'suite-name'")
     keyless = projects.MODELS | {"target_model": "anthropic/claude-sonnet-4-5"}
     projects.write_project(Path(), rows, defaults=keyless)
-    yield fails_on("a missing key", "Pass that key")
+    yield fails_on("a missing key", "Set that variable")
     lost = {"id": "lost", "inputs": {"q": "lost"}, "toolset_ref": f"sha256:{'0' * 64}"}
     projects.write_project(Path(), [lost])
     yield fails_on("a missing toolset", "Commit .evalshift/toolsets/")

@@ -66,6 +66,8 @@ def take_requests() -> "queue.SimpleQueue[str]":
 def serve(environment: str) -> None:
     requests = take_requests()
     cli = load_cli(environment)
+    # A probe leaves an unhooked release's cache threads with a closed event loop to complain of.
+    threading.excepthook = lambda _: None
     while True:
         request = json.loads(requests.get())
         os.chdir(request["cwd"])
@@ -74,7 +76,7 @@ def serve(environment: str) -> None:
         for name in request["variables"]:
             del os.environ[name]
         sys.stderr.flush()
-        print(f"{request['end']} {code}", flush=True)
+        os.write(1, f"{request['end']} {code}\n".encode())  # in one piece, whatever else writes
 
 
 def main(environment: str, arguments: list[str]) -> None:

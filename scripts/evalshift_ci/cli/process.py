@@ -127,7 +127,7 @@ class Cli:
                     if relay or self._is_new_warning(text):
                         runner.log(text)
                 if ended:
-                    return Finished(int(code), lines)
+                    return Finished(int(code.split()[0]), lines)
             return Finished(self.stop(), [*lines, f"timed out after {seconds:g} s"])
         except BaseException:
             self.stop()
