@@ -41,8 +41,8 @@ def main(pytest_arguments: list[str]) -> int:
         ["ruff", "check", "--quiet"],
         ["ruff", "format", "--check", "--quiet"],
         ["mypy"],
-        # Twice the cores, as tests also wait on servers.
-        ["pytest", f"--numprocesses={min(2 * (os.cpu_count() or 1), 4)}", *pytest_arguments],
+        # One more than the cores, as tests also wait on servers.
+        ["pytest", f"--numprocesses={min((os.cpu_count() or 1) + 1, 4)}", *pytest_arguments],
     ]
     failed = []
     for name, *arguments in checks:

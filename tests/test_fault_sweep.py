@@ -3,6 +3,7 @@
 Each scene is a job that has to end red, and that does as little as it can besides its requests.
 """
 
+import itertools
 import math
 import random
 import re
@@ -178,13 +179,11 @@ FAULTS = {
     "oversized": Reply(b" " * 300_000 + b"{}"),
     "redirect": None,
 }
-OF_THE_CONNECTION = ["rate-limit", "reset", "timeout", "drip", "cut-short", "oversized", "redirect"]
-# One function meets the connection's faults for every request, so each request takes two, in turn.
+# One function meets the other faults for every request, so each request takes two, in turn.
+FOR_EACH = ["500", "403", "wrong-types"]
+IN_TURN = itertools.cycle(fault for fault in FAULTS if fault not in FOR_EACH)
 CASES = [
-    (target, fault)
-    for number, target in enumerate(REQUESTS)
-    for fault in FAULTS
-    if fault not in OF_THE_CONNECTION or (OF_THE_CONNECTION.index(fault) - 2 * number) % 7 < 2
+    (target, fault) for target in REQUESTS for fault in (*FOR_EACH, next(IN_TURN), next(IN_TURN))
 ]
 
 

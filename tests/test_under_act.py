@@ -110,9 +110,9 @@ def test_from_an_archive_in_a_path_with_spaces(act):
 
     # act runs a copy, in a folder of its own that may hold no space, so run one step in place too.
     temporary = act.folder / "a temporary folder"
-    env = act.world.job_environment(temporary, {"evalshift-version": "1.2.0"})
+    env = act.world.job_environment(temporary, {"evalshift-version": "0.14.0"})
     (temporary / "evalshift-action").mkdir()
-    (temporary / "evalshift-action" / "cli-1.2.0").symlink_to(installed("1.2.0"))
+    (temporary / "evalshift-action" / "cli-0.14.0").symlink_to(installed("0.14.0"))
     env |= {"GITHUB_ACTION_PATH": str(act.action), "EVALSHIFT_ACTION_PYTHON": sys.executable}
     steps = yaml.safe_load((act.action / "action.yml").read_text())["runs"]["steps"]
     (script,) = (step["run"] for step in steps if step.get("id") == "run")

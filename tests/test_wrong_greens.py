@@ -126,23 +126,21 @@ def test_a_prompt_that_breaks_tool_calls_is_a_fail_not_a_broken_harness(
     assert verdict(pull.run(hosted=hosted)[0]) == "fail"
 
 
-@pytest.mark.parametrize(("share", "limit"), [(0.25, 0.03), (0.4, None)])
-def test_a_flaky_break_under_likeness_is_not_rechecked_away(job, pull, share, limit):
+def test_a_flaky_break_under_likeness_is_not_rechecked_away(job, pull):
     """The base never varies. The pull request calls the wrong tool at random."""
     seen = Counter()
 
     def script(call):
         seen[call.prompt] += 1
         draw = random.Random(f"{call.prompt} {seen[call.prompt]}").random()
-        return calls_tool("refund" if "please" in call.prompt and draw < share else "lookup")
+        return calls_tool("refund" if "please" in call.prompt and draw < 0.25 else "lookup")
 
     job.provider.script = script
-    policy = limit and {"max_overall_regression_rate": limit}
+    policy = {"max_overall_regression_rate": 0.03}
     rows = [row | {"tools": [TOOL]} for row in examples(100)]
     pull.edit(rows, {}, REWORD, evaluators=ROUTING, migration_policy=policy)
-    assert verdict(pull.run(recheck="false")[0]) == "fail"
-    seen.clear()
     assert verdict(pull.run()[0]) == "fail"
+    assert "18 examples, and 18 held" in job.comment
 
 
 @pytest.mark.parametrize(

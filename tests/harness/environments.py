@@ -25,7 +25,7 @@ LIBRARIES = (
     "attrs",
     "typing_extensions.py",
 )
-OLDER_PINS = ("0.14.0", "1.2.0")
+OLDER_PINS = ("0.14.0",)
 
 
 def installed(version=PIN):

@@ -130,7 +130,10 @@ class Job:
             (temporary / "evalshift-action").mkdir(exist_ok=True)
             (temporary / "evalshift-action" / "responses").symlink_to(self.saved)
         hurried = [Path(__file__).with_name("hurried.py"), json.dumps(self.limits)]
-        command = [sys.executable, "-S", *(hurried if self.limits else [HELPER]), *step.split()]
+        # As a module, the script is not compiled again for each job.
+        environment["PYTHONPATH"] = str(HELPER.parent)
+        script = hurried if self.limits else ["-m", HELPER.stem]
+        command = [sys.executable, "-S", "-P", *script, *step.split()]
         with open(temporary / "stdout", "w") as stdout, open(temporary / "stderr", "w") as stderr:
             process = subprocess.Popen(
                 command, cwd=self.workspace, env=environment, stdout=stdout, stderr=stderr

@@ -86,6 +86,7 @@ def serve(scripts, environment, address):
     for file in Path(scripts, "evalshift_ci/cli/locks", "cli-imports.txt").read_text().splitlines():
         with suppress(Exception):
             importlib.import_module(file[:-3].removesuffix("/__init__").replace("/", "."))
+    importlib.import_module("evalshift_ci.cli.calls")
     spare_repeated_work(cli)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

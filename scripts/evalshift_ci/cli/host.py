@@ -20,7 +20,7 @@ from pathlib import Path
 
 # Only for these imports: the folder may be a site-packages, which the CLI must not see.
 sys.path.append(str(Path(__file__).resolve().parents[2]))
-from evalshift_ci.cli import call_rules, calls
+from evalshift_ci.cli import call_rules
 from evalshift_ci.cli.startup import load_cli
 
 sys.path.pop()
@@ -30,6 +30,8 @@ def rules_in_force() -> AbstractContextManager[None]:
     written, litellm = os.environ.get(call_rules.VARIABLE), sys.modules.get("litellm")
     if not (written and litellm):
         return nullcontext()
+    from evalshift_ci.cli import calls  # after the CLI, which has imported what it needs
+
     return calls.held_to(call_rules.Rules(**json.loads(written)), litellm)
 
 
