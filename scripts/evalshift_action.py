@@ -63,7 +63,7 @@ from evalshift_ci.job.inputs import (
     warn_about_inputs,
 )
 from evalshift_ci.job.project import Project, names_in, read_project, read_workspace, suite_file
-from evalshift_ci.redaction import redact, scrub_directory
+from evalshift_ci.redaction import redact
 from evalshift_ci.remote import github as replies
 from evalshift_ci.remote import hosted, transport
 from evalshift_ci.remote.github import Comment, Status
@@ -223,7 +223,7 @@ def investigate(
     job: Job, findings: Findings, asker: Asker
 ) -> Iterator[tuple[Findings, Bench | None]]:
     """Yields what is known after each step, so that a later failure loses none of it."""
-    head = read_project(job.config, findings.suite, read_workspace, toolsets_folder(job))
+    head = read_project(job.config, findings.suite, read_workspace, toolsets_folder(job.context))
     redaction.spare(names_in(head))
     if is_sure_to_fail_ungated(job):
         yield replace(findings, decision=NO_POLICY), None
@@ -377,7 +377,7 @@ def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
     root = git.root()
     git = replace(git, folder=root or Path())
     if context.event_name == LOCAL:
-        return local_base(git, root, context.base_commit)
+        return bases.local_base(git, root, context.base_commit)
     if root and root.resolve() in Path.cwd().resolve().parents:
         root = None  # a workspace with no git of its own, on a runner that lives in a repository
     event_commit = context.variables.get("GITHUB_SHA", "")
@@ -396,7 +396,7 @@ def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
                 raise
             copy = None
         if root and copy:
-            return Base(commit, cache(bases.reader(copy, commit, root)))
+            return Base(commit, bases.reader(copy, commit, root))
         return Base(commit, cache(contents_reader(context, commit, root or Path.cwd())))
     except (GitError, RequestError) as error:
         raise no_base(error) from None
@@ -406,20 +406,6 @@ def no_base(error: Exception) -> Shortfall:
     fix = "Give the job contents: read and a github-token. To gate without the base, set "
     cause = "the base could not be fetched"
     return Shortfall(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
-
-
-def local_base(git: Git, root: Path | None, name: str) -> Base:
-    # A branch here may be behind the one that it was pulled from. On the branch itself, what has
-    # not been pushed is the change.
-    pulled = "" if re.search(r"^HEAD$|[~^@]", name) else git.commit(f"origin/{name}")
-    is_current = git.answer("branch", "--show-current") == name
-    tips = list(filter(None, [pulled, "" if pulled and is_current else git.commit(name)]))
-    commit = root and tips and git.answer("merge-base", "HEAD", *tips)
-    if not (root and commit):
-        cause = f"'{name}' is no branch or commit that this one comes from"
-        fix = "Name one with --base, fetch it, or use --compare-base false."
-        raise Stop(cause if root else "this folder is not in a git repository", fix)
-    return Base(commit, bases.reader(git, commit, root))
 
 
 def base_commit(context: Context, git: Git | None, github: Api | None) -> str:
@@ -485,7 +471,7 @@ def base_suite(job: Job, head: Project, suite: Suite) -> Project | Plan:
     if job.base is None:
         return Plan()
     try:
-        return read_base(job.base, head, suite, job.cli.directory, toolsets_folder(job))
+        return read_base(job.base, head, suite, job.cli.directory, toolsets_folder(job.context))
     except (GitError, RequestError) as error:
         raise no_base(error) from None
 
@@ -509,8 +495,8 @@ def cli_directory(settings: Settings, context: Context) -> Path:
     return context.scratch / f"cli-{settings.version}{extras}"
 
 
-def toolsets_folder(job: Job) -> Path:
-    return Path(job.context.variables.get("EVALSHIFT_DIR") or ".evalshift")
+def toolsets_folder(context: Context) -> Path:
+    return Path(context.variables.get("EVALSHIFT_DIR") or ".evalshift")
 
 
 def reports_folder(context: Context) -> Path:
@@ -531,8 +517,7 @@ def cli_environment(settings: Settings, context: Context, work: Path) -> dict[st
         environment["GITHUB_HEAD_REF"] = context.branch
     if context.event_name == "pull_request_target" or not context.gates_a_merge:
         environment["GITHUB_SHA"] = context.commit
-    usual = Path(environment.get("EVALSHIFT_DIR") or ".evalshift")
-    if toolsets := gather_toolsets(settings.config, usual, work / "toolsets"):
+    if toolsets := gather_toolsets(settings.config, toolsets_folder(context), work / "toolsets"):
         environment["EVALSHIFT_DIR"] = str(toolsets)
     return environment
 
@@ -594,15 +579,15 @@ def validate(job: Job, head: Project, suite: Suite, asker: Asker) -> Bench:
     try:
         state = asker.probe(arguments, runs)
     except ActionError as error:
-        if job.context.secrets_withheld_from and "missing API key" in error.evidence:
+        if job.context.secrets_withheld_from and failures.lacks_key(error):
             cause = "a provider's API key is missing"
             raise no_secrets(cause, job.context.secrets_withheld_from) from None
         raise
     for fault in head.faults.values():
         raise ActionError(f"the suite cannot be read: {fault}", "Correct the file.")
-    redaction.spare(state["models"].raw(role) for role in ("source", "target"))
     asker.toolsets |= head.toolsets
     bench = Bench(asker, head, state.values)
+    redaction.spare(bench.models)
     bench.check_schemas()
     return bench
 
@@ -665,7 +650,7 @@ def keep_run(job: Job, bench: Bench, recorded: Comparison) -> None:
     is_news = any(not answer.replayed for answer in bench.asker.answers.values())
     insights = job.settings.hosted and recorded.check is Check.MIGRATION and is_news
     try:
-        write_report(bench, recorded, insights)
+        bench.report(recorded.directory, insights)
         if job.context.event_name != LOCAL:
             shutil.copytree(recorded.directory, run_files.RUNS / recorded.directory.name)
     except (OSError, ActionError) as error:
@@ -674,19 +659,13 @@ def keep_run(job: Job, bench: Bench, recorded: Comparison) -> None:
         runner.warn(f"the run's files could not be kept: {error}")
 
 
-def write_report(bench: Bench, comparison: Comparison, insights: bool = False) -> None:
-    scrub_directory(comparison.directory)
-    bench.report(comparison.directory, insights)
-    scrub_directory(comparison.directory)
-
-
 def with_report(job: Job, bench: Bench, result: SuiteResult) -> SuiteResult:
     lead = result.leading
     if lead is None or result.findings.failure is CANCELLED:
         return result
     try:
         if not (lead.directory / "report.html").exists():
-            write_report(bench, lead)
+            bench.report(lead.directory, insights=False)
         banner = figures.banner(result.gate, lead)
         path = run_files.copy_report(lead.directory, reports_folder(job.context), banner)
     except (OSError, ActionError) as error:
@@ -974,8 +953,8 @@ def judge(findings: Findings, settings: Settings) -> SuiteResult:
             key=lambda e: (e[0].check is not Check.CHANGE, -len(e[0].worse)),
         )
         others = hosted_diff_gate(findings, settings), floor_gate(findings, settings)
-        checks = list(filter(None, [*(gate for _, gate in ranked), *others]))
-        worst = max(checks, key=lambda gate: gate.severity, default=None)
+        gating = filter(None, [*(gate for _, gate in ranked), *others])
+        worst = max(gating, key=lambda gate: gate.severity, default=None)
         judged = with_caveats(worst or nothing_compared(findings, settings), findings.change)
     if settings.fail_on == "never" and not findings.failure:
         judged = replace(judged, blocks=False)

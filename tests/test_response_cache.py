@@ -10,9 +10,8 @@ from dev.stand_ins.act import workflow
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import SOURCE, TARGET, Provider, by_keyword, refusal
 from evalshift_ci.cli.memo import Memo
-from harness.job import PASSING
+from harness.job import FAILING, PASSING
 
-BROKEN = examples(8, "SHORT")  # too lopsided for a recheck
 PUSH = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}
 JUDGED = {
     "structural": [{"type": "length", "min_chars": 5}],
@@ -45,7 +44,7 @@ def entries(act):
 
 @pytest.mark.needs("act")
 def test_a_second_push_pays_for_nothing_even_after_a_failure(act):
-    projects.write_project(act.project, BROKEN, evaluators=JUDGED)
+    projects.write_project(act.project, FAILING, evaluators=JUDGED)
     assert paid_under_act(act) > 16
     assert paid_under_act(act) == 0
     assert act.world.github.status()["state"] == "failure"

@@ -31,10 +31,6 @@ class Scenario:
     judge_guesses: float = 0.0  # above 0, a judge scores the pairs in place of a pattern
     samples: int = 1
 
-    @property
-    def is_harmless(self) -> bool:
-        return self.after <= self.before and not self.broken_every
-
     def answer(self, trial: str, model: str, side: str, example: int, asked_before: int) -> str:
         failing = self.after if side == HEAD else self.before
         if self.coin_toss_every and example % self.coin_toss_every == 0:

@@ -14,6 +14,7 @@ _REJECTED_KEY = "the provider rejected the API key"
 _RATE_LIMIT = "the provider's rate limit or quota was reached"
 _OUTAGE = "the provider could not be reached or failed"
 _UNTRUSTED = "the provider's certificate is not trusted"
+_NO_KEY = "missing API key"
 _UNKNOWN = "an error that the action does not know"
 # By litellm's name for the error, which comes before the provider's own text and its numbers.
 _PROVIDER_CAUSES = (
@@ -73,7 +74,7 @@ _PROVIDER_CAUSES = (
 _CLI_FIXES = (
     ("UTF-8 BOM", "Save the suite as UTF-8 without a byte order mark."),
     ("UnicodeDecodeError", "Save the suite and the prompts as UTF-8."),
-    ("missing API key", "Set that variable. In a workflow, pass it from a secret, in env:."),
+    (_NO_KEY, "Set that variable. In a workflow, pass it from a secret, in env:."),
     (
         "scores.jsonl is empty",
         "A suite with evaluators of its own must be selected by 'suite-name'.",
@@ -144,6 +145,10 @@ def cli_failure(finished: Finished, arguments: Sequence[str]) -> ActionError:
     default = "Correct what the CLI reports. The same command shows it on your machine."
     fix = next((fix for sign, fix in _CLI_FIXES if sign in reason), default)
     return ActionError(_command_failed(finished, arguments), fix, reason)
+
+
+def lacks_key(error: ActionError) -> bool:
+    return _NO_KEY in error.evidence
 
 
 def push_refusal(finished: Finished) -> Refusal | None:

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +32,7 @@ try:
 except (yaml.YAMLError, ValueError) as error:
     sys.exit(str(error))
 """
-_EXPLAIN_SCHEMAS = """
+_EXPLAIN_SCHEMA = """
 from jsonschema import Draft7Validator, exceptions
 
 def explain(schema, answer):
@@ -48,7 +47,7 @@ def explain(schema, answer):
         return f"at {path}, {error.message}"
     return f"at {path}, it fails {error.validator}: {json.dumps(error.validator_value)}"
 
-json.dump([explain(*case) for case in json.load(sys.stdin)], sys.stdout)
+json.dump(explain(*json.load(sys.stdin)), sys.stdout)
 """
 
 
@@ -68,6 +67,6 @@ def read_yaml(content: bytes, cli_directory: Path) -> tuple[object, list[tuple[s
     return value, [(key, line) for key, line in repeats]
 
 
-def schema_fault(cases: Sequence[tuple[object, object]], cli_directory: Path) -> list[str]:
-    """For each schema and answer, the field and the rule. It quotes nothing of the answer."""
-    return list(_ask(_EXPLAIN_SCHEMAS, cli_directory, json.dumps(cases).encode()))
+def schema_fault(schema: object, answer: object, cli_directory: Path) -> str:
+    """The field and the rule that an answer breaks. It quotes nothing of the answer."""
+    return str(_ask(_EXPLAIN_SCHEMA, cli_directory, json.dumps([schema, answer]).encode()))

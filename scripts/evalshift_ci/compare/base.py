@@ -2,10 +2,13 @@
 
 import base64
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
+from evalshift_ci.errors import Stop
 from evalshift_ci.job.git import Git, GitError
 from evalshift_ci.job.project import Read
 from evalshift_ci.remote.transport import origin
@@ -29,6 +32,7 @@ def in_repository(path: Path, root: Path) -> str | None:
 
 
 def reader(git: Git, commit: str, root: Path) -> Read:
+    @cache
     def read(path: Path) -> bytes | None:
         name = in_repository(path, root)
         if name is None or "\n" in name:
@@ -45,6 +49,21 @@ def reader(git: Git, commit: str, root: Path) -> Read:
         return None
 
     return read
+
+
+def local_base(git: Git, root: Path | None, name: str) -> Base:
+    """Where the working tree left the branch or commit that the user named."""
+    # A branch here may be behind the one that it was pulled from. On the branch itself, what has
+    # not been pushed is the change.
+    pulled = "" if re.search(r"^HEAD$|[~^@]", name) else git.commit(f"origin/{name}")
+    is_current = git.answer("branch", "--show-current") == name
+    tips = list(filter(None, [pulled, "" if pulled and is_current else git.commit(name)]))
+    commit = root and tips and git.answer("merge-base", "HEAD", *tips)
+    if not (root and commit):
+        cause = f"'{name}' is no branch or commit that this one comes from"
+        fix = "Name one with --base, fetch it, or use --compare-base false."
+        raise Stop(cause if root else "this folder is not in a git repository", fix)
+    return Base(commit, reader(git, commit, root))
 
 
 def fetched(git: Git, commit: str, folder: Path, tokens: Mapping[str, str]) -> Git:

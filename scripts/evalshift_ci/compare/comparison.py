@@ -14,7 +14,7 @@ from evalshift_ci.compare.evidence import worst_examples
 from evalshift_ci.compare.pairing import Pair
 from evalshift_ci.compare.scores import Scored
 from evalshift_ci.fields import Fields
-from evalshift_ci.job.project import Row
+from evalshift_ci.job.project import Row, tags_of
 from evalshift_ci.results import (
     CALL_BUDGETS,
     COST,
@@ -187,7 +187,7 @@ def _fallen_slices(bench: Bench, rows: Sequence[Row]) -> tuple[str, ...]:
     balance: Counter[str] = Counter()
     for (_, example), own in scores.by_place(rows).items():
         way = min(scores.directions(own), default=0)
-        for tag in {"all", *Fields(bench.project.examples[example]).strings("tags")}:
+        for tag in {"all", *tags_of(bench.project.examples[example])}:
             balance[tag] += way
     return tuple(
         sorted((tag for tag in balance if balance[tag] < 0), key=lambda t: (balance[t], t))

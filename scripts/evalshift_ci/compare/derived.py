@@ -15,6 +15,7 @@ from evalshift_ci.compare.pairing import Models, Pair
 from evalshift_ci.fields import Fields
 from evalshift_ci.job.checks import bad_schema
 from evalshift_ci.job.project import Evaluator, Project, Row
+from evalshift_ci.redaction import scrub_directory
 from evalshift_ci.remote import hosted
 from evalshift_ci.results import Decision
 
@@ -126,10 +127,13 @@ class Bench:
         return directory, decision
 
     def report(self, directory: Path, insights: bool) -> None:
+        """Scrubs first, so that insights are sent no secret, and again for what the suite adds."""
         config = self.project.config
         policy = config.policy.values if config.has_policy else None
         option = "--insights" if insights else "--no-insights"
+        scrub_directory(directory)
         self._run("report", directory, self.project.evaluators, policy, option=option)
+        scrub_directory(directory)
 
     def _run(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from evalshift_ci.compare.pairing import Pairing, earlier_rows
 from evalshift_ci.fields import Fields
 from evalshift_ci.job.config import DEFAULT_LIMITS
-from evalshift_ci.job.project import SUITE, Evaluator, Project, Row
+from evalshift_ci.job.project import SUITE, Evaluator, Project, Row, tags_of
 from evalshift_ci.results import Note
 
 _EXPECTATIONS = (
@@ -95,7 +95,7 @@ def yardstick_changes(base: Project, head: Project, pairing: Pairing) -> Iterato
         untagged = [
             example
             for example, old, row in _in_both(base, head)
-            if tag in Fields(old).strings("tags") and tag not in Fields(row).strings("tags")
+            if tag in tags_of(old) - tags_of(row)
         ]
         if untagged:
             yield Note(f"{_examples(untagged)} taken out of the {tag} slice")

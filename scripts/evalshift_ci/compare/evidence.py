@@ -119,5 +119,5 @@ def _structural_rule(bench: Bench, evaluator: Evaluator, text: str) -> str:
         answer = json.loads(text)
     except ValueError:
         return f"is not JSON, as {settings['schema_path']} requires"
-    (fault,) = schema_fault([(evaluator.schema, answer)], bench.asker.cli.directory)
+    fault = schema_fault(evaluator.schema, answer, bench.asker.cli.directory)
     return f"breaks {settings['schema_path']}: {fault}"

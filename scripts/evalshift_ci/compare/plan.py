@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalshift_ci.cli import run_files
+from evalshift_ci.cli import failures, run_files
 from evalshift_ci.compare import edits, pairing
 from evalshift_ci.compare.base import Base
 from evalshift_ci.compare.derived import Bench
@@ -107,7 +107,7 @@ def _models_of(config: Config, bench: Bench) -> dict[str, str]:
             state = bench.asker.probe(arguments, folder / run_files.RUNS, folder)
             named[model] = state["models"].raw("source")
         except ActionError as error:
-            if "missing API key" not in error.evidence:
+            if not failures.lacks_key(error):
                 raise
     return named
 

@@ -7,8 +7,7 @@ from evalshift_ci.cli.asking import Answer
 from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Place
 from evalshift_ci.compare.scores import Scored, by_place, place_of
-from evalshift_ci.fields import Fields
-from evalshift_ci.job.project import Row
+from evalshift_ci.job.project import Row, tags_of
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import Fault, Tally
 
@@ -48,7 +47,7 @@ def of_pairs(bench: Bench, scored: Scored, slices: Collection[str]) -> Iterator[
     ]
     for place, sides in samples.items():
         row_of = {row["evaluator_name"]: row for row in rows.get(place, ())}
-        tags = set(Fields(bench.project.examples[place[1]]).strings("tags")).intersection(slices)
+        tags = tags_of(bench.project.examples[place[1]]).intersection(slices)
         for name in dict.fromkeys([*of_text, *row_of]):
             if name in row_of and _is_beside_the_point(bench, row_of[name]):
                 continue
@@ -88,4 +87,4 @@ def _unscored(row: Row | None, sides: Collection[tuple[Answer, Answer]]) -> Iter
 
 def places_in(bench: Bench, places: Iterable[Place], tag: str) -> set[Place]:
     examples = bench.project.examples
-    return {place for place in places if tag in Fields(examples[place[1]]).strings("tags")}
+    return {place for place in places if tag in tags_of(examples[place[1]])}

@@ -12,6 +12,7 @@ from evalshift_ci.job.project import (
     read_examples,
     read_workspace,
     suite_file,
+    tags_of,
 )
 from evalshift_ci.results import Suite
 
@@ -64,13 +65,9 @@ def bad_schema(path: str, why: str, evidence: str = "") -> ActionError:
     )
 
 
-def tags_of(project: Project) -> set[str]:
-    return {tag for row in project.examples.values() for tag in Fields(row).strings("tags")}
-
-
 def check_slice_names(project: Project, suite: Suite) -> None:
     """A limit on a slice that no suite has would be off without a word."""
-    config, tags = project.config, tags_of(project)
+    config, tags = project.config, tags_of(*project.examples.values())
     if tags.issuperset(config.slice_limits.values):
         return
     others = {suite_file(config, Suite(name)) for name in config.suites.values}
@@ -78,8 +75,7 @@ def check_slice_names(project: Project, suite: Suite) -> None:
         others.update(suite_file(config, suite).parent.glob("*.jsonl"))
     for path in others:
         with suppress(Unreadable):
-            rows = read_examples(path, read_workspace).values()
-            tags.update(tag for row in rows for tag in Fields(row).strings("tags"))
+            tags |= tags_of(*read_examples(path, read_workspace).values())
     for name in (name for name in config.slice_limits.values if name not in tags):
         by_lower_case = {tag.lower(): tag for tag in tags}
         near = difflib.get_close_matches(name.lower(), by_lower_case, 1)

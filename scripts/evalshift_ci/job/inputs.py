@@ -69,7 +69,8 @@ class Inputs:
         return self[name] or defaults()[name]
 
     def is_true(self, name: str) -> bool:
-        return self[name].lower() in _TRUE
+        written = self.or_default(name) if name in _ON_WHEN_EMPTY else self[name]
+        return written.lower() in _TRUE
 
     def listed(self, name: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, map(str.strip, re.split(r"[,\r\n]", self[name])))))
@@ -102,7 +103,7 @@ def _is_loopback(hostname: str) -> bool:
 
 
 def read_settings(inputs: Inputs) -> Settings:
-    hosted = inputs.or_default("hosted").lower() in _TRUE
+    hosted = inputs.is_true("hosted")
     version = _version(inputs)
     config = inputs.or_default("config")
     fail_on = _fail_on(inputs, hosted)
@@ -133,10 +134,10 @@ def read_settings(inputs: Inputs) -> Settings:
         show_examples=inputs.is_true("repo-private" if automatic else "show-examples"),
         cache=cache in ("auto", *_TRUE),
         trusts_local_endpoints=cache in _TRUE,
-        compare_base=_compares_base(inputs),
+        compare_base=inputs.is_true("compare-base"),
         max_drop=_share(inputs, "max-drop"),
         min_pass_rate=_share(inputs, "min-pass-rate") if inputs["min-pass-rate"] else None,
-        recheck=inputs.or_default("recheck").lower() in _TRUE,
+        recheck=inputs.is_true("recheck"),
         accept_label=inputs["accept-label"],
         stall_minutes=_stall_minutes(inputs),
         paths=paths and paths.or_eval_files(config, suite),
@@ -193,15 +194,11 @@ def _missing_token(secrets_withheld_from: str) -> Stop:
     )
 
 
-def _compares_base(inputs: Inputs) -> bool:
-    return inputs.or_default("compare-base").lower() in _TRUE
-
-
 def _fail_on(inputs: Inputs, hosted: bool) -> str:
     mode = inputs.or_default("fail-on")
     if mode not in MODES:
         raise Stop(f"input 'fail-on' must be one of: {', '.join(MODES)}", f"It is '{mode}'.")
-    if mode in DIFF_MODES and not (hosted or _compares_base(inputs)):
+    if mode in DIFF_MODES and not (hosted or inputs.is_true("compare-base")):
         raise Stop(
             f"fail-on: {mode} has nothing to compare with, as hosted and compare-base are false",
             "Use fail-on: policy or never, or turn one of them on.",

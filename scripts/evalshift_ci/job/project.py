@@ -123,10 +123,14 @@ def names_in(project: Project) -> Iterator[str]:
     config = project.config
     yield from (*config.models, config.values.raw("project"), *config.suites.values)
     yield from (*project.prompts, *project.examples, *map(str, config.named_files))
-    yield from {tag for row in project.examples.values() for tag in Fields(row).strings("tags")}
+    yield from tags_of(*project.examples.values())
     for evaluator in project.evaluators:
         yield evaluator.name
         yield from map(Fields(evaluator.settings).raw, ("judge_model", "embedding_model"))
+
+
+def tags_of(*rows: Row) -> set[str]:
+    return {tag for row in rows for tag in Fields(row).strings("tags")}
 
 
 def toolset_name(row: Row) -> str:
