@@ -3,7 +3,9 @@
 import pytest
 
 from dev.stand_ins.provider import by_keyword, refusal
+from dev.stand_ins.server import Reply
 from dev.stand_ins.world import PROVIDER_KEY
+from harness.job import FAILING
 
 
 @pytest.mark.parametrize(
@@ -62,3 +64,19 @@ def test_a_file_that_the_config_names_always_counts(job, paths, changed, runs):
     job.write([], prompts=[entry], evaluators={"structural": [schema]})
     job.github.files = [{"filename": changed}]
     assert ("cli-key" in job.run("prepare", paths=paths).outputs) is runs
+
+
+def test_a_comment_that_github_refuses_as_invalid_gets_a_minimal_one(job):
+    job.write(FAILING)
+    invalid = Reply({"message": "Validation Failed"}, 422)
+    job.github.override("POST .*/comments", lambda r: invalid if b"Input:" in r.content else None)
+    assert "Input:" in job.run().summary
+    assert "❌ failed" in job.headline
+    assert "GitHub refused the full report. It is in the job summary." in job.comment
+
+
+def test_a_status_or_comment_that_github_keeps_refusing_gets_an_annotation(job):
+    job.github.override("POST ", Reply({"message": "Forbidden"}, 403))
+    warned = job.run().annotations("warning")
+    assert "could not set commit status: HTTP 403" in warned
+    assert "could not upsert PR comment: HTTP 403" in warned

@@ -11,6 +11,7 @@ from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, Provider, by_keyword, completion, refusal
 from dev.stand_ins.server import Reply
 from dev.stand_ins.world import PROVIDER_KEY
+from evalshift_ci.cli.responses import is_served_here
 from harness.job import PASSING
 from harness.pull import CITES, ONE_MODEL, prompt
 from harness.scenes import verdict
@@ -195,3 +196,17 @@ def test_a_rerun_after_an_unavailable_diff_pays_nothing(job):
     job.diff_says()
     _, calls = job.paid(fail_on="regression", env={"GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": "2"})
     assert len(calls) == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "variables", "is_here"),
+    [
+        ("openai/gpt-4o", {"OPENAI_API_BASE": "http://agent:8000/v1"}, True),
+        ("gpt-4o", {"OPENAI_BASE_URL": "http://localhost:8000"}, True),
+        ("ollama/llama3", {}, True),
+        ("openai/gpt-4o", {"OPENAI_API_BASE": "https://models.example.test/v1"}, False),
+        ("openai/gpt-4o", {"SHOP_BASE_URL": "http://localhost:3000"}, False),
+    ],
+)
+def test_which_endpoints_are_on_the_runner(model, variables, is_here):
+    assert is_served_here([model], variables) is is_here
