@@ -9,7 +9,6 @@ ended before either could. With no argument it is `prepare` and `run` together. 
 
 import math
 import os
-import random
 import re
 import secrets
 import shutil
@@ -43,8 +42,8 @@ from evalshift_ci.errors import (
     CANCELLED,
     ActionError,
     Cancelled,
+    Incomplete,
     PlanDenied,
-    Shortfall,
     Stop,
     as_problem,
 )
@@ -64,18 +63,18 @@ from evalshift_ci.job.inputs import (
 )
 from evalshift_ci.job.project import Project, names_in, read_project, read_workspace, suite_file
 from evalshift_ci.redaction import redact
+from evalshift_ci.remote import comments, hosted, statuses, transport
 from evalshift_ci.remote import github as replies
-from evalshift_ci.remote import hosted, transport
-from evalshift_ci.remote.github import Comment, Status
+from evalshift_ci.remote.github import OPENING_SECONDS, Status, github_api, repo
 from evalshift_ci.remote.transport import Api, RequestError
-from evalshift_ci.render import annotations, figures, job_report, statuses
-from evalshift_ci.render import comment as comments
+from evalshift_ci.render import annotations, comment, figures, job_report
 from evalshift_ci.results import (
     CALL_BUDGETS,
     COST,
     LATENCY,
     NO_POLICY,
     OVERALL,
+    RUNNING,
     Budget,
     Change,
     Check,
@@ -97,12 +96,8 @@ PREFLIGHT_PARALLELISM = 1
 PUSH_SECONDS = 300.0
 PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
 LISTED_FILES_LIMIT = 3000
-OPENING_SECONDS = 15.0
 PUBLISH_SECONDS = 120.0
 CANCELLED_PUBLISH_SECONDS = 3.0
-# For each job that may be writing the comment, up to twenty.
-STAGGER_SECONDS = 0.25
-MAX_ROUNDS = 20
 
 NET_DROP_P = 0.01
 # Stricter, as chance gets one try in each of a job's comparisons.
@@ -111,9 +106,7 @@ LOPSIDED_P = 0.005
 GROUP_DROP_P, GROUP_DROP_EFFECT, SMALLEST_GROUP = 0.05, 0.5, 5
 SMALLEST_HARNESS = 4
 
-RUNNING = Gate(Verdict.RUNNING, False, "the suite is running")
 UNKNOWN_BASELINE = "unknown"
-REFUSED = "GitHub refused the full report. It is in the job summary."
 SKIPPED = Gate(Verdict.SKIPPED, False, "skipped, as no changed file matches 'paths'")
 
 Report = Callable[[Sequence[SuiteResult], bool], None]
@@ -190,7 +183,7 @@ def run_suites(job: Job) -> list[SuiteResult]:
     for suite in select_suites(job.settings, job.config):
         earlier = (result.findings for result in done)
         if refused := next((f for f in earlier if f.problem and f.problem.repeats), None):
-            kind = Stop if refused.failure else Shortfall
+            kind = Stop if refused.failure else Incomplete
             cause = "cancel" if refused.problem is CANCELLED else "refusal"
             problem = kind(f"not run, after the {cause} in {refused.suite.label}")
             done.append(judge(Findings(suite, problem=problem), job.settings))
@@ -264,7 +257,7 @@ def prepare(inputs: Inputs, settings: Settings, context: Context) -> bool:
     install.check_extras(settings.extra_packages)
     if github := github_api(context, OPENING_SECONDS):
         with suppress(RequestError):  # the final status will say what is wrong
-            set_statuses(github, context, statuses.own_result(context, RUNNING))
+            statuses.set_statuses(github, context, statuses.own_result(context, RUNNING))
     environment = f"evalshift-cli-{install.identity(settings.version, settings.extra_packages)}-"
     # Jobs that save under one key get a warning each.
     unique = secrets.token_hex(8)
@@ -402,10 +395,10 @@ def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
         raise no_base(error) from None
 
 
-def no_base(error: Exception) -> Shortfall:
+def no_base(error: Exception) -> Incomplete:
     fix = "Give the job contents: read and a github-token. To gate without the base, set "
     cause = "the base could not be fetched"
-    return Shortfall(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
+    return Incomplete(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
 
 
 def base_commit(context: Context, git: Git | None, github: Api | None) -> str:
@@ -634,7 +627,7 @@ def compare_all(
             if settings.recheck and not (is_baseline and runs[index].check is Check.MIGRATION):
                 run, done = recheck(bench, runs[index], is_one_sided)
                 comparisons[index] = replace(judged(run), recheck=done)
-    except Shortfall as problem:
+    except Incomplete as problem:
         warning = f"the first answers stand, as asking again did not finish: {problem.cause}"
         findings = replace(findings, warnings=(*findings.warnings, warning), is_cut_short=True)
     findings = with_comparisons(findings, comparisons, settings)
@@ -744,14 +737,14 @@ def baseline_links(job: Job, findings: Findings) -> tuple[str, str]:
     suite = job.settings.config, findings.suite.label, context.branch
     listed: list[Status] = []
     with suppress(RequestError):
-        listed = list_statuses(github, context) if github else []
+        listed = statuses.list_statuses(github, context) if github else []
     note = statuses.noted(statuses.baseline_note(suite), listed)
     if note and note.description != UNKNOWN_BASELINE:
         baseline = quote(note.description, safe="")
         web_url = note.target_url and f"{note.target_url.rpartition('/')[0]}/{run}"
         return baseline and f"/runs/{baseline}/diff/{run}", web_url
     # With no note, an earlier attempt pushed nothing, provided that it could have left one.
-    can_note = any(job.name.endswith(context.job_id) for job in jobs_in(listed))
+    can_note = any(job.name.endswith(context.job_id) for job in statuses.jobs_in(listed))
     is_rerun = context.branch == context.base_branch and context.attempt.number > 1
     baseline, page = UNKNOWN_BASELINE, ""
     try:
@@ -768,7 +761,7 @@ def baseline_links(job: Job, findings: Findings) -> tuple[str, str]:
     finally:
         with suppress(RequestError):
             if github:
-                post_status(github, context, statuses.baseline_note(suite, baseline, page))
+                statuses.post_status(github, context, statuses.baseline_note(suite, baseline, page))
     return link, web_url
 
 
@@ -808,7 +801,7 @@ def stop_if_unsound(findings: Findings, settings: Settings) -> None:
             best = max(rate.before, rate.after) if comparison.check is Check.CHANGE else rate.before
             is_harness = rate.of_expected_tools and rate.blocking
             if is_harness and rate.total >= SMALLEST_HARNESS and 2 * best <= rate.total:
-                raise Shortfall(
+                raise Incomplete(
                     f"broken eval harness: {comparison.models[0]} calls the expected tools in "
                     f"only {rate.before} of {rate.total} answers ({rate.evaluator})",
                     "Correct the suite's expected_tools, its tools or the prompt.",
@@ -920,7 +913,7 @@ def worth_rechecking(findings: Findings, settings: Settings) -> list[int]:
     """The comparisons that noise may have made red or undecided, if the job can still pass."""
     unaccepted = replace(findings, accepted_by="")
     doubtful = []
-    with suppress(Shortfall):
+    with suppress(Incomplete):
         stop_if_unsound(findings, settings)
         for index, comparison in enumerate(findings.comparisons):
             judged = comparison_gate(unaccepted, comparison, settings)
@@ -1177,27 +1170,6 @@ def job_gate(results: Sequence[SuiteResult]) -> Gate:
     return combine([(result.findings.suite.label, result.gate) for result in results], "suite")
 
 
-def reported_gate(state: str, word: str, reason: str) -> Gate:
-    """What a job's status says. One that cannot be read blocks."""
-    if state == "pending":
-        return RUNNING
-    verdict = Verdict(word) if word in list(Verdict) else Verdict.ERROR
-    return Gate(verdict, state != "success", reason)
-
-
-def standing(own: JobResult, reported: Sequence[JobResult]) -> JobResult:
-    """Within an attempt, the worst result of one identity. A later run or attempt replaces it."""
-    rivals = [job for job in reported if job.name == own.name]
-    for job in rivals:
-        # Running an old run again is the later act, though its number is the lower.
-        if job.attempt > own.attempt and (
-            own.attempt.number == 1 or job.attempt.run == own.attempt.run
-        ):
-            return job
-    ended = [job for job in rivals if job.attempt == own.attempt and job.gate != RUNNING]
-    return max([own, *ended], key=lambda job: job.gate.severity)
-
-
 # 5. GitHub
 
 
@@ -1211,27 +1183,33 @@ def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -
         return job_report.job_report(results, show_text, room)
 
     ran = any(result.findings.spend != Spend() for result in results)
-    head = comments.headline(gate, context.commit, context.job_url, ran)
-    runner.add_summary(f"{head}\n\n{report(runner.SUMMARY_LIMIT - comments.HEADLINE_ROOM)}")
+    head = comment.headline(gate, context.commit, context.job_url, ran)
+    runner.add_summary(f"{head}\n\n{report(runner.SUMMARY_LIMIT - comment.HEADLINE_ROOM)}")
     annotations.announce(results, show_text)
 
     cancelled = any(result.findings.failure is CANCELLED for result in results)
     seconds = CANCELLED_PUBLISH_SECONDS if cancelled else PUBLISH_SECONDS
     own, lead = statuses.own_result(context, gate), leading_result(results).findings
     jobs: list[JobResult] = []
-    has_twin, refusals = False, []
+    shares_identity, refusals = False, []
     if github := github_api(context, seconds):
         try:
-            jobs, has_twin = set_statuses(github, context, own, lead.diff_url or lead.run_url)
+            jobs, shares_identity = statuses.set_statuses(
+                github, context, own, lead.diff_url or lead.run_url
+            )
         except RequestError as error:
             refusals.append(f"could not set commit status: {replies.failure(error, 'statuses')}")
-    # With `comment: false` a job starts no comment, but it keeps its row in one true.
+    # With `comment: false` a job starts no comment. It still updates its row in an existing one.
     github = github_api(context, seconds)
-    if github and context.pull_number and (context.wants_comment or has_twin or len(jobs) > 1):
+    if (
+        github
+        and context.pull_number
+        and (context.wants_comment or shares_identity or len(jobs) > 1)
+    ):
         may_start = context.wants_comment and any(map(deserves_new_comment, results))
-        draft = Draft(own, head, report if context.wants_comment else lambda _: "", may_start)
+        draft = Draft(context.commit, own, head, report if context.wants_comment else lambda _: "")
         try:
-            update_comment(github, context, draft, jobs)
+            comments.update_comment(github, context, own, jobs, draft.text, may_start)
         except RequestError as error:
             reason = replies.failure(error, "pull-requests")
             refusals.append(f"could not upsert PR comment: {reason}")
@@ -1240,6 +1218,25 @@ def publish(results: Sequence[SuiteResult], context: Context, show_text: bool) -
         runner.annotate("warning", refusal)
     # A cancel leaves little time, so what was missed is left to `abandon`.
     runner.set_outputs({"reported": str(not (refusals and cancelled)).lower()})
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One job's part in the comment. `report` takes the room that it may fill."""
+
+    commit: str
+    own: JobResult
+    headline: str
+    report: Callable[[int], str]
+
+    def text(self, jobs: Sequence[JobResult], reports: Mapping[str, str], is_brief: bool) -> str:
+        own, head = self.own, self.headline
+        if list(jobs) != [own]:
+            gate = combine(sorted(((job.label, job.gate) for job in jobs), key=str), "job")
+            head = comment.headline(gate, self.commit, jobs[0].url if len(jobs) == 1 else "")
+        report = comment.REFUSED if is_brief else self.report(comment.room_for(own, jobs))
+        reports = {**reports, comments.key(own): report}
+        return comment.write_comment(head, self.commit, own, jobs, reports)
 
 
 def deserves_new_comment(result: SuiteResult) -> bool:
@@ -1255,11 +1252,11 @@ def record_acceptance(settings: Settings, context: Context) -> None:
     try:
         rights = github.get(f"{repo(context)}/collaborators/{quote(login, safe='')}/permission")
         if rights.raw("permission") in ("admin", "write"):
-            post_status(github, context, statuses.acceptance(context.pull_number, login))
+            statuses.post_status(github, context, statuses.acceptance(context.pull_number, login))
         else:
             runner.annotate("warning", f"{login} has no write access, so '{label}' accepts nothing")
             # Or it would bring back an acceptance that was withdrawn.
-            post_status(github, context, statuses.no_acceptance(context.pull_number))
+            statuses.post_status(github, context, statuses.no_acceptance(context.pull_number))
     except RequestError as error:
         runner.annotate(
             "warning", f"could not record '{label}': {replies.failure(error, 'statuses')}"
@@ -1283,231 +1280,13 @@ def find_acceptance(settings: Settings, context: Context) -> str:
         ):
             return ""
         commit = context.commit if context.pull_number else pull["head"].raw("sha")
-        note = statuses.noted(statuses.acceptance(number), list_statuses(github, context, commit))
+        note = statuses.noted(
+            statuses.acceptance(number), statuses.list_statuses(github, context, commit)
+        )
     except RequestError as error:
         runner.warn(f"could not look for '{settings.accept_label}': {error}")
         return ""
     return note.description if note else ""
-
-
-def github_api(context: Context, seconds: float) -> Api | None:
-    if not (context.github_token and context.repository):
-        return None
-    return Api(context.api_url, context.github_token, transport.GITHUB_HEADERS).within(seconds)
-
-
-def repo(context: Context) -> str:
-    return f"/repos/{context.repository}"
-
-
-def list_statuses(github: Api, context: Context, commit: str = "") -> list[Status]:
-    path = f"{repo(context)}/commits/{commit or context.commit}/status?per_page=100"
-    return replies.statuses(github.pages(path, "statuses"))
-
-
-def post_status(github: Api, context: Context, status: Status) -> None:
-    github.send("POST", f"{repo(context)}/statuses/{context.commit}", status.payload)
-
-
-def jobs_in(listed: Sequence[Status]) -> list[JobResult]:
-    return list(statuses.read_jobs(listed, reported_gate))
-
-
-def with_own(own: JobResult, jobs: Sequence[JobResult]) -> list[JobResult]:
-    return [*(job for job in jobs if job.name != own.name), standing(own, jobs)]
-
-
-def of_this_pull(context: Context, jobs: Sequence[JobResult]) -> list[JobResult]:
-    return [job for job in jobs if job.pull_number == context.pull_number]
-
-
-def set_statuses(
-    github: Api, context: Context, own: JobResult, link: str = ""
-) -> tuple[list[JobResult], bool]:
-    """Sets this job's status, then makes the required one the worst of all jobs'.
-
-    A job reads again after it writes, so whichever writes last has seen every result. Returns this
-    pull request's jobs, and whether another step or job has this one's identity.
-    """
-    try:
-        listed = list_statuses(github, context)
-    except RequestError:
-        # Blind, only a pass is unsafe to write: it might cover another job's failure.
-        if own.gate.blocks:
-            post_status(github, context, statuses.job_status(own))
-            post_status(github, context, statuses.required_status(own, False))
-        raise
-    stands, twins = standing(own, jobs_in(listed)), []
-    if stands is own:
-        post_status(github, context, statuses.job_status(own))
-    is_worst = own.gate.state == "failure" and own.gate.verdict is Verdict.FAIL
-    if stands is own and own.gate != RUNNING and not (is_worst and context.wants_comment):
-        twins = results_of_this_attempt(github, context, own)
-        if (stands := standing(own, twins)) is not own:
-            post_status(github, context, statuses.job_status(stands))
-    for round_number in range(MAX_ROUNDS):
-        jobs = with_own(stands, jobs_in(listed))
-        worst = max(jobs, key=lambda job: (job.gate.severity, job.name))
-        # Any of the jobs that are worst off may be the one that it names, which saves writes.
-        alike = (job for job in jobs if job.gate.severity == worst.gate.severity)
-        true = (statuses.required_status(job, len(jobs) > 1) for job in alike)
-        if not any(statuses.is_posted(status, listed) for status in true):
-            linked = replace(worst, url=link) if worst is own and link else worst
-            post_status(github, context, statuses.required_status(linked, len(jobs) > 1))
-        elif round_number:
-            break
-        if own.gate == RUNNING:
-            break
-        listed = list_statuses(github, context)
-    return of_this_pull(context, jobs), len(twins) > 1
-
-
-def results_of_this_attempt(github: Api, context: Context, own: JobResult) -> list[JobResult]:
-    """From the latest of all statuses, which hold a twin's result even if ours has covered it."""
-    history = github.pages(
-        f"{repo(context)}/commits/{context.commit}/statuses?per_page=100", most=1
-    )
-    with suppress(RequestError):
-        jobs = jobs_in(replies.statuses(history))
-        same = (job for job in jobs if (job.name, job.attempt) == (own.name, own.attempt))
-        return [job for job in same if job.gate != RUNNING]
-    return []
-
-
-@dataclass(frozen=True)
-class Draft:
-    """One job's part in the comment. `report` takes the room that it may fill."""
-
-    own: JobResult
-    headline: str
-    report: Callable[[int], str]
-    may_start: bool
-
-
-def update_comment(github: Api, context: Context, draft: Draft, jobs: list[JobResult]) -> None:
-    """Writes the comment until it shows what the statuses say. `jobs` is empty without them."""
-
-    def read_again() -> list[JobResult]:
-        listed = jobs_in(list_statuses(github, context)) if jobs else []
-        return of_this_pull(context, with_own(standing(draft.own, jobs), listed))
-
-    rows = jobs or [draft.own]
-    if len(jobs) > 1 and github.deadline - time.monotonic() > OPENING_SECONDS:
-        # GitHub has no conditional write. Spread out, most jobs find the comment right already.
-        time.sleep(random.uniform(0, STAGGER_SECONDS * min(len(jobs), 20)))
-        rows = read_again()
-    comment = find_comment(github, context)
-    if not (comment or draft.may_start):
-        return
-    for round_number in range(MAX_ROUNDS):
-        shown = comments.read_comment(comment.body if comment else "")
-        head = "" if round_number or shown.commit == context.commit else pull_head(github, context)
-        if must_leave(shown, context, head, draft.own, blind=not jobs):
-            return
-        text = comment_text(context, draft, rows, shown.reports)
-        wanted = comments.read_comment(text)
-        is_right = (wanted.commit, wanted.rows) == (shown.commit, shown.rows)
-        if is_right and wanted.reports.keys() <= shown.reports.keys():
-            return
-        try:
-            comment = write_comment(github, context, comment, text)
-        except RequestError as error:
-            if error.status != 422:
-                raise
-            text = comment_text(context, replace(draft, report=lambda _: REFUSED), rows, {})
-            comment = write_comment(github, context, comment, text)
-        written, rows = rows, read_again()
-        if comments.key(*rows) != comments.key(*written):
-            comment = replies.comment(github.get(comment_path(context, comment)))
-        elif comments.read_comment(comment.body) == comments.read_comment(text):
-            return
-    raise RequestError("other jobs kept changing it")
-
-
-def must_leave(
-    shown: comments.Shown, context: Context, head: str, own: JobResult, blind: bool
-) -> bool:
-    """Whether the comment is not this job's to write. `head` is empty when it is unknown."""
-    if shown.commit == context.commit:
-        # Without statuses, a failure in the comment is all that is known of other jobs.
-        return blind and shown.blocks and shown.attempt == own.attempt and not own.gate.blocks
-    is_newer = shown.attempt.run > own.attempt.run
-    if head in ("", context.commit):
-        return is_newer and not head
-    # A push cancels the job before it, whose error still has to replace an older green.
-    replaces_older = own.gate.verdict is Verdict.ERROR and shown.commit and not is_newer
-    return shown.commit == head or not replaces_older
-
-
-def comment_text(
-    context: Context, draft: Draft, jobs: Sequence[JobResult], found: Mapping[str, str]
-) -> str:
-    own, head = draft.own, draft.headline
-    if list(jobs) != [own]:
-        gate = combine(sorted(((job.label, job.gate) for job in jobs), key=str), "job")
-        head = comments.headline(gate, context.commit, jobs[0].url if len(jobs) == 1 else "")
-    reports = {**found, comments.key(own): draft.report(comments.room_for(own, jobs))}
-    return comments.write_comment(head, context.commit, own, jobs, reports)
-
-
-def write_comment(github: Api, context: Context, comment: Comment | None, text: str) -> Comment:
-    """Returns the comment that stands, which after a race to start it may be another job's."""
-    if comment:
-        github.send("PATCH", comment_path(context, comment), {"body": text})
-        return replace(comment, body=text)
-    for backoff in (*transport.BACKOFF_SECONDS, None):
-        try:
-            answer = github.send("POST", comments_path(context), {"body": text}, once=True)
-            posted = replace(replies.comment(answer), body=text)
-            return find_comment(github, context, posted) or posted
-        except RequestError as error:
-            if not error.may_have_landed or backoff is None:
-                raise
-            time.sleep(backoff)
-            if landed := find_comment(github, context):
-                return landed
-    raise AssertionError
-
-
-def comments_path(context: Context) -> str:
-    return f"{repo(context)}/issues/{context.pull_number}/comments"
-
-
-def comment_path(context: Context, comment: Comment) -> str:
-    return f"{repo(context)}/issues/comments/{comment.id}"
-
-
-def find_comment(github: Api, context: Context, posted: Comment | None = None) -> Comment | None:
-    """Our oldest comment. Later copies, left by a race, are deleted: first the one just posted."""
-    listed = map(replies.comment, github.pages(f"{comments_path(context)}?per_page=100"))
-    marked = [found for found in listed if found.id and found.body.startswith(comments.MARKER)]
-    login = posted.author if posted else None
-    if not (login or all(found.by_bot for found in marked)):
-        login = token_login(github)
-    ours = [found for found in marked if found.by_bot or found.author == login]
-    with suppress(RequestError):  # one is gone: their own jobs are deleting the rest
-        for copy in sorted(ours[1:], key=lambda copy: copy != posted):
-            if copy.author == ours[0].author or comments.read_comment(copy.body).commit:
-                github.send("DELETE", comment_path(context, copy))
-    return ours[0] if ours else None
-
-
-def token_login(github: Api) -> str | None:
-    """A personal token's user. GitHub refuses to answer for a workflow's or an app's token."""
-    try:
-        return github.get("/user").raw("login") or None
-    except RequestError as error:
-        if error.status not in (401, 403, 404):
-            raise
-        return None
-
-
-def pull_head(github: Api, context: Context) -> str:
-    try:
-        path = f"{repo(context)}/pulls/{context.pull_number}"
-        return github.within(OPENING_SECONDS).get(path)["head"].raw("sha")
-    except RequestError:
-        return ""
 
 
 def use_utf8() -> None:

@@ -11,7 +11,7 @@ from dev.stand_ins.hosted import error
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import by_keyword
 from dev.stand_ins.server import Reply
-from evalshift_ci.render.comment import MARKER
+from evalshift_ci.remote.comments import MARKER
 from harness.job import FAILING, PASSING, wait_until
 
 PERSON = {"login": "a-user", "type": "User"}

@@ -16,8 +16,8 @@ from dev import ROOT
 from dev.stand_ins import github, hosted, projects
 from dev.stand_ins.server import Reply, Server
 from dev.stand_ins.world import PROVIDER_KEY
-from evalshift_ci.render import statuses
-from evalshift_ci.render.comment import MARKER
+from evalshift_ci.remote import statuses
+from evalshift_ci.remote.comments import MARKER
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 
 ROWS = projects.examples(4, "SHORT")

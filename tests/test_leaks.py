@@ -13,7 +13,7 @@ from dev.stand_ins.provider import TARGET, by_keyword, completion, refusal
 from dev.stand_ins.server import Reply, Server
 from dev.stand_ins.world import PROVIDER_KEY, read_outputs
 from evalshift_ci import runner
-from evalshift_ci.render import statuses
+from evalshift_ci.remote import statuses
 
 SECRETS = {
     "DATABASE_PASSWORD": "p<a>ss\"w'rd&more",

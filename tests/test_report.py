@@ -13,10 +13,11 @@ from dev.stand_ins.projects import examples
 from evalshift_action import job_gate
 from evalshift_ci.compare.edits import sent_changes
 from evalshift_ci.compare.pairing import Pairing
-from evalshift_ci.errors import Shortfall
+from evalshift_ci.errors import Incomplete
 from evalshift_ci.fields import Fields
 from evalshift_ci.job.config import Config
 from evalshift_ci.job.project import Project, Prompt
+from evalshift_ci.remote.comments import key, read_comment
 from evalshift_ci.render import comment as comments
 from evalshift_ci.render import figures, markdown
 from evalshift_ci.render.comment import COMMENT_LIMIT, MARKER
@@ -180,7 +181,7 @@ def result_saying(text, name="suite", fails=True, url="https://x.test/run", brok
         diff=Diff(url, 1, -0.1, ((text, -0.5),), True),
         decision=decision,
         policy_error=text,
-        problem=Shortfall(text, text, text) if broke else None,
+        problem=Incomplete(text, text, text) if broke else None,
     )
     gate = Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text)
     return SuiteResult(findings, gate, (gate, None, None))
@@ -206,7 +207,7 @@ def comment_for(*jobs, label="job", show_text=True):
         for n, results in enumerate(jobs)
     ]
     reports = {
-        comments.key(row): job_report(results, show_text, comments.room_for(row, rows))
+        key(row): job_report(results, show_text, comments.room_for(row, rows))
         for row, results in zip(rows, jobs, strict=True)
     }
     head = comments.headline(rows[0].gate, "a" * 40)
@@ -250,7 +251,7 @@ def test_foreign_text_changes_no_structure_and_links_to_nothing(text, show_text)
     prose = html.unescape(re.sub(r"(?s)<code[ >].*?</code>|<[^>]*>", " ", rendered))
     assert not re.search(r"@\w|#\d|GH-\d|:\w+:|://|www\.", prose)
     assert comment.count(MARKER) == 1
-    assert len(comments.read_comment(comment).reports) == 2
+    assert len(read_comment(comment).reports) == 2
 
 
 @given(st.text(st.sampled_from([p for p in PIECES if len(p) == 1 and p.isprintable()])))

@@ -15,8 +15,8 @@ from dev.stand_ins.github import WORKFLOW_BOT, GitHub
 from dev.stand_ins.server import Reply
 from evalshift_ci.job.event import read_context
 from evalshift_ci.job.inputs import read_inputs
-from evalshift_ci.render import statuses
-from evalshift_ci.render.comment import MARKER
+from evalshift_ci.remote import comments, statuses
+from evalshift_ci.remote.comments import MARKER
 from evalshift_ci.results import Findings, Gate, Suite, SuiteResult, Verdict
 from harness.job import FAILING, PASSING
 from harness.reading import job_rows
@@ -137,7 +137,7 @@ def test_a_pass_is_not_written_blind(pair):
 
 
 def test_a_lone_job_waits_for_nothing_and_keeps_to_its_requests(job):
-    job.limits = {"evalshift_action.STAGGER_SECONDS": None}  # any wait would crash
+    job.limits = {"evalshift_ci.remote.comments.STAGGER_SECONDS": None}  # any wait would crash
     for _ in range(2):
         job.github.requests.clear()
         job.run()
@@ -169,7 +169,7 @@ def test_real_jobs_that_finish_together(job):
 def race(world, tmp_path, monkeypatch):
     """Jobs as threads that start, then finish together, against a GitHub that takes its time."""
     monkeypatch.setattr(evalshift_action.runner, "ignore_cancel", lambda: None)
-    monkeypatch.setattr(evalshift_action, "STAGGER_SECONDS", 0.01)
+    monkeypatch.setattr(comments, "STAGGER_SECONDS", 0.01)
     variables = world.job_environment(tmp_path, {})
 
     def run(names, failing, chance):
@@ -187,9 +187,7 @@ def race(world, tmp_path, monkeypatch):
                 variables, read_inputs(variables | {"INPUT_NAME": names[number]})
             )
             running = statuses.own_result(context, evalshift_action.RUNNING)
-            evalshift_action.set_statuses(
-                evalshift_action.github_api(context, 60), context, running
-            )
+            statuses.set_statuses(evalshift_action.github_api(context, 60), context, running)
             together.wait()
             time.sleep(chance.uniform(0, 0.03))
             fails = number in failing
@@ -222,7 +220,7 @@ def test_racing_jobs_of_one_identity_keep_the_failure(race, world, seed):
 
 @pytest.mark.parametrize("failing", [0, 3, 24])
 def test_24_jobs_keep_to_14_requests_and_6_writes_each(race, world, failing, monkeypatch):
-    monkeypatch.setattr(evalshift_action, "STAGGER_SECONDS", 0.15)
+    monkeypatch.setattr(comments, "STAGGER_SECONDS", 0.15)
     assert len(job_rows(race([f"n{n}" for n in range(24)], range(failing), random.Random(1)))) == 24
     assert len(world.github.requests) <= 14 * 24
     assert len(world.github.seen("POST|PATCH|DELETE")) <= 6 * 24

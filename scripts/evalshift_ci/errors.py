@@ -35,7 +35,7 @@ class Refusal(ActionError):
     repeats = True
 
 
-class Shortfall(ActionError):
+class Incomplete(ActionError):
     """A run that measured too little, which `fail-on: never` lets through."""
 
     def __init__(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from evalshift_ci.errors import ActionError, Shortfall
+from evalshift_ci.errors import ActionError, Incomplete
 
 OVERALL = "overall"
 COST, LATENCY = CALL_BUDGETS = "max_cost_increase", "max_latency_increase"
@@ -45,6 +45,9 @@ class Gate:
         if self.verdict is Verdict.RUNNING:
             return "pending"
         return "error" if self.blocks and self.verdict is Verdict.ERROR else self.conclusion
+
+
+RUNNING = Gate(Verdict.RUNNING, False, "the suite is running")
 
 
 @dataclass(frozen=True, order=True)
@@ -308,7 +311,7 @@ class Findings:
     @property
     def failure(self) -> ActionError | None:
         """A problem that fails the job in every mode."""
-        return None if isinstance(self.problem, Shortfall) else self.problem
+        return None if isinstance(self.problem, Incomplete) else self.problem
 
     @property
     def recorded(self) -> Comparison | None:

@@ -21,7 +21,7 @@ QUICK_RETRIES = {
     "evalshift_ci.remote.transport.BACKOFF_SECONDS": [0.01, 0.01, 0.01],
     "evalshift_ci.remote.transport.RATE_LIMIT_SECONDS": 0.01,
     "evalshift_action.PUSH_BACKOFF_SECONDS": [0.01, 0.01],
-    "evalshift_action.STAGGER_SECONDS": 0.01,
+    "evalshift_ci.remote.comments.STAGGER_SECONDS": 0.01,
 }
 PASSING = projects.examples(8)
 FAILING = projects.examples(8, "SHORT")  # too lopsided for a recheck

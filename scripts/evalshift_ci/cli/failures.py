@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from evalshift_ci.cli.process import Finished
-from evalshift_ci.errors import ActionError, Refusal, Shortfall
+from evalshift_ci.errors import ActionError, Incomplete, Refusal
 from evalshift_ci.redaction import redact
 from evalshift_ci.remote.hosted import KEY_ADVICE, SUSPENDED_ADVICE, missing_permission
 from evalshift_ci.results import Tally
@@ -97,17 +97,17 @@ def lasting_cause(error: str) -> str:
     return "" if cause in (_RATE_LIMIT, _OUTAGE, _UNKNOWN) else cause
 
 
-def stalled(minutes: float) -> Shortfall:
+def stalled(minutes: float) -> Incomplete:
     cause = f"no call finished for {minutes:g} minutes (stall-minutes), so the run was stopped"
-    return Shortfall(cause, "Check the provider's status, then re-run the job.", repeats=True)
+    return Incomplete(cause, "Check the provider's status, then re-run the job.", repeats=True)
 
 
-def over_cap(spent: float, cap: float, missing: str) -> Shortfall:
+def over_cap(spent: float, cap: float, missing: str) -> Incomplete:
     cause = (
         f"stopped at ${spent:.4f} of live spend, over defaults.max_cost_usd of ${cap:g}, "
         f"with {missing} to go"
     )
-    return Shortfall(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
+    return Incomplete(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
 
 
 def unknown_cli(cause: str) -> ActionError:
@@ -115,12 +115,12 @@ def unknown_cli(cause: str) -> ActionError:
     return ActionError(f"this CLI release cannot be used: {cause}", fix)
 
 
-def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> Shortfall:
+def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> Incomplete:
     worst = max(tallies, key=lambda tally: tally.failed_share)
     cause, fix = _diagnosis(worst.commonest_error)
     # Every suite uses the same models, so a dead key would waste the other model's calls again.
     repeats = cause == _REJECTED_KEY and worst.failed == worst.total
-    return Shortfall(
+    return Incomplete(
         f"{worst}, over the max-error-rate of {limit * 100:g}%{note}; commonest cause: {cause}",
         fix,
         worst.commonest_error,

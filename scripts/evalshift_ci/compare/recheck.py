@@ -10,7 +10,7 @@ from evalshift_ci.compare.comparison import net_split
 from evalshift_ci.compare.derived import Bench
 from evalshift_ci.compare.pairing import Pair, Place, requests_of
 from evalshift_ci.compare.scores import Scored
-from evalshift_ci.errors import Shortfall
+from evalshift_ci.errors import Incomplete
 from evalshift_ci.job.project import Row
 from evalshift_ci.results import Fault, Recheck, Split
 
@@ -97,7 +97,7 @@ def recheck(
         bench.asker.ask(requests_of(pairs))
         retries = [bench.asker.answers[r] for r in requests_of(pairs) if r.draw == 1]
         if 2 * (errors := sum(a.fault is Fault.ERROR for a in retries)) > len(retries):
-            raise Shortfall(f"{errors} of {len(retries)} calls errored")
+            raise Incomplete(f"{errors} of {len(retries)} calls errored")
         by_sample = defaultdict(list)
         for pair in pairs:
             retried = (request for request in (pair.before, pair.after) if request.draw)

@@ -1,11 +1,15 @@
-"""GitHub's comments and statuses as values. Gitea's differ in a field or two."""
+"""GitHub's API, and its comments and statuses as values. Gitea's differ in a field or two."""
 
 import base64
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from evalshift_ci.fields import Fields
-from evalshift_ci.remote.transport import RequestError, origin
+from evalshift_ci.job.event import Context
+from evalshift_ci.remote.transport import GITHUB_HEADERS, Api, RequestError, origin
+
+# The time for a request that the job can do without.
+OPENING_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,16 @@ class Comment:
     body: str
     author: str
     by_bot: bool
+
+
+def github_api(context: Context, seconds: float) -> Api | None:
+    if not (context.github_token and context.repository):
+        return None
+    return Api(context.api_url, context.github_token, GITHUB_HEADERS).within(seconds)
+
+
+def repo(context: Context) -> str:
+    return f"/repos/{context.repository}"
 
 
 def statuses(listed: Iterable[Fields]) -> list[Status]:

@@ -4,49 +4,18 @@ The rows come from the commit's statuses. Hidden lines say what the comment was 
 where each report ends. Text from outside never starts a line, so it cannot forge them.
 """
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
-from evalshift_ci.digest import digest
+from evalshift_ci.remote.comments import MARKER, key
 from evalshift_ci.render import figures
 from evalshift_ci.render.markdown import blocks, code, inert, lines, link, size, table
-from evalshift_ci.render.statuses import job_status
-from evalshift_ci.results import Attempt, Gate, JobResult, Verdict
+from evalshift_ci.results import Gate, JobResult, Verdict
 
-MARKER = "<!-- evalshift:comment -->"
 COMMENT_LIMIT = 65_536
 HEADLINE_ROOM = 6_000
 TABLE_ROOM = 30_000
 
-_STATE = re.compile(
-    r"^<!-- evalshift:v\d commit=(\w*) run=(\d{1,20})(?:/(\d{1,10}) (\w+) rows=(\w+))? -->$", re.M
-)
-_REPORT = re.compile(r"^<!-- evalshift:report (\w+) -->\n(.*?)^<!-- evalshift:end -->", re.M | re.S)
-
-
-@dataclass(frozen=True)
-class Shown:
-    """What a comment was made from. Its reports go by `key`."""
-
-    commit: str = ""
-    attempt: Attempt = field(default=Attempt(0, 0))
-    blocks: bool = False
-    rows: str = ""
-    reports: Mapping[str, str] = field(default_factory=dict)
-
-
-def read_comment(body: str) -> Shown:
-    if not (state := _STATE.search(body)):
-        return Shown()
-    reports = {name: text.strip("\n") for name, text in _REPORT.findall(body)}
-    attempt = Attempt(int(state[2]), int(state[3] or 0))
-    return Shown(state[1], attempt, state[4] == "failure", state[5] or "", reports)
-
-
-def key(*jobs: JobResult) -> str:
-    """The same for a result as its job knows it, and as others read it from its status."""
-    return digest(sorted((job.name, job_status(job).description) for job in jobs))
+REFUSED = "GitHub refused the full report. It is in the job summary."
 
 
 def _has_report(job: JobResult, jobs: Sequence[JobResult]) -> bool:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
+from evalshift_ci.text import UNPRINTABLE, clip, one_line
+
 # Invisible. GitHub finds mentions, issues, emoji and bare links after it has undone escapes.
 JOINER = "\u2060"
 _BEFORE_AUTOLINK = re.compile(
@@ -12,20 +14,11 @@ _BEFORE_AUTOLINK = re.compile(
 # An underscore inside a word is already plain.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def size(text: str) -> int:
     """Bytes, which are never fewer than the characters that GitHub counts."""
     return len(text.encode(errors="replace"))
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def one_line(text: str, limit: int) -> str:
-    return clip(" ".join(_UNPRINTABLE.sub("", text).split()), limit)
 
 
 def inert(text: str, limit: int = 1500) -> str:
@@ -50,7 +43,7 @@ def code(text: str, limit: int = 80) -> str:
 
 def diff_block(rows: Iterable[str], limit: int) -> str:
     """Each row starts with our own sign, so none can close the block or pass for a hidden line."""
-    plain = (clip(_UNPRINTABLE.sub("", row), limit).replace("<!", f"<{JOINER}!") for row in rows)
+    plain = (clip(UNPRINTABLE.sub("", row), limit).replace("<!", f"<{JOINER}!") for row in rows)
     return "\n".join(["```diff", *(row.replace("```", f"`{JOINER}``") for row in plain), "```"])
 
 
