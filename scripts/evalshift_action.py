@@ -7,36 +7,23 @@ ended before either could. With no argument it is `prepare` and `run` together. 
 `evalshift-action` command.
 """
 
-import math
 import os
 import re
 import secrets
 import shutil
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
-from urllib.parse import quote, urlsplit
+from functools import partial
+from urllib.parse import urlsplit
 
-from evalshift_ci import redaction, runner
-from evalshift_ci.cli import failures, install, odd_files, responses, run_files
-from evalshift_ci.cli.asking import Asker
-from evalshift_ci.cli.process import Cli, Finished, job_environment
-from evalshift_ci.cli.toolsets import gather_toolsets
-from evalshift_ci.compare import base as bases
-from evalshift_ci.compare import pairing, scores
-from evalshift_ci.compare.base import Base
-from evalshift_ci.compare.comparison import compare, pairs_in, timing_pairs
-from evalshift_ci.compare.derived import Bench
-from evalshift_ci.compare.gathering import ask_base, ask_head
-from evalshift_ci.compare.pairing import Pair
-from evalshift_ci.compare.plan import Plan, plan_change, read_base
-from evalshift_ci.compare.recheck import recheck
-from evalshift_ci.digest import digest
+from evalshift_ci import redaction, rule, runner
+from evalshift_ci.cli import failures, install, run_files
+from evalshift_ci.compare import migration, store
+from evalshift_ci.compare.session import SuiteRun
+from evalshift_ci.compare.setup import Job, cli_directory, start_job
 from evalshift_ci.errors import (
     ABANDONED,
     CANCELLED,
@@ -47,50 +34,45 @@ from evalshift_ci.errors import (
     Stop,
     as_problem,
 )
-from evalshift_ci.job import checks, flags
-from evalshift_ci.job.config import Config, read_config, select_suites
+from evalshift_ci.job import flags
 from evalshift_ci.job.event import LOCAL, Context, check_checkout, local_context, read_context
-from evalshift_ci.job.git import Git, GitError
+from evalshift_ci.job.git import sparse_advice
 from evalshift_ci.job.inputs import (
     DIFF_MODES,
     Inputs,
     Settings,
     check_ready_to_run,
-    no_secrets,
     read_inputs,
     read_settings,
     warn_about_inputs,
 )
-from evalshift_ci.job.project import Project, names_in, read_project, read_workspace, suite_file
+from evalshift_ci.job.lock import locked
+from evalshift_ci.project.config import select_suites
 from evalshift_ci.redaction import redact
-from evalshift_ci.remote import comments, hosted, statuses, transport
+from evalshift_ci.remote import acceptance, comments, hosted, statuses, transport
 from evalshift_ci.remote import github as replies
-from evalshift_ci.remote.github import OPENING_SECONDS, Status, github_api, repo
+from evalshift_ci.remote.baseline import baseline_links
+from evalshift_ci.remote.github import OPENING_SECONDS, github_api, repo
 from evalshift_ci.remote.transport import Api, RequestError
-from evalshift_ci.render import annotations, comment, figures, job_report
+from evalshift_ci.render import annotations, comment, figures, job_report, reasons
 from evalshift_ci.results import (
-    CALL_BUDGETS,
-    COST,
-    LATENCY,
     NO_POLICY,
-    OVERALL,
     RUNNING,
-    Budget,
-    Change,
-    Check,
     Comparison,
     Decision,
     Findings,
     Gate,
     JobResult,
+    Purpose,
     Spend,
-    Split,
     Suite,
     SuiteResult,
     Tally,
     Verdict,
     leading_result,
 )
+from evalshift_ci.rule import Outcome
+from evalshift_ci.scores import Kind
 
 PREFLIGHT_PARALLELISM = 1
 PUSH_SECONDS = 300.0
@@ -98,33 +80,28 @@ PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
 LISTED_FILES_LIMIT = 3000
 PUBLISH_SECONDS = 120.0
 CANCELLED_PUBLISH_SECONDS = 3.0
-
-NET_DROP_P = 0.01
-# Stricter, as chance gets one try in each of a job's comparisons.
-LOPSIDED_P = 0.005
-# The CLI's own bars, for a group whose rows drop alike and so get no test from it.
-GROUP_DROP_P, GROUP_DROP_EFFECT, SMALLEST_GROUP = 0.05, 0.5, 5
+# What has no base must pass this often, unless min-pass-rate says otherwise.
+DEFAULT_FLOOR = 0.5
 SMALLEST_HARNESS = 4
 
-UNKNOWN_BASELINE = "unknown"
+NOTHING_SCORED = "no blocking check scored what changed"
 SKIPPED = Gate(Verdict.SKIPPED, False, "skipped, as no changed file matches 'paths'")
 
 Report = Callable[[Sequence[SuiteResult], bool], None]
 
 
-@dataclass(frozen=True)
-class Job:
-    inputs: Inputs
-    settings: Settings
-    context: Context
-    config: Config
-    cli: Cli
-    store: responses.Store
-    hosted: Api
-    work: Path
-    base: Base | None
-    served_here: bool
-    accepted_by: str
+def evaluate(job: Job, suite: Suite) -> SuiteResult:
+    """The stages, for one suite. Each adds to `run.findings`, so a later failure loses nothing."""
+    with SuiteRun(job, suite) as run:
+        try:
+            if preflight(job, run):  # 1. Preflight
+                ask_and_compare(job, run)  # 2. The CLI
+                consult_hosted(job, run)  # 3. Hosted EvalShift
+                doubt_migration(job, run)
+        except (Exception, Cancelled) as error:
+            run.note(problem=as_problem(error))
+        result = judge(run.findings, job.settings)  # 4. The gate
+        return with_report(job, run, result)  # 5. GitHub gets every suite's at once, in `publish`.
 
 
 def main(step: str, variables: Mapping[str, str]) -> int:
@@ -141,18 +118,22 @@ def main(step: str, variables: Mapping[str, str]) -> int:
 def local(arguments: Sequence[str] | None = None) -> int:
     use_utf8()
     given, variables = flags.parse_flags(arguments), dict(os.environ)
+    os.chdir(given.folder)
     runner.connect({k: v for k, v in variables.items() if not k.startswith("GITHUB_")}, True)
     context = local_context(variables, given.inputs, given.base, flags.cache_folder(variables))
-    shutil.rmtree(reports_folder(context), ignore_errors=True)
 
     def show(results: Sequence[SuiteResult], show_text: bool) -> None:
         gate = job_gate(results)
         text = runner.harmless(job_report.for_terminal(gate, results, show_text))
         print(job_report.outputs(gate, results)["results"] if given.as_json else f"\n{text}")
 
-    gate = conduct("", given.inputs, context, show)
-    assert gate
-    return {"success": 0, "failure": 1, "error": 2}[gate.state]
+    # The second of two commands waits, and then replays what the first has paid for.
+    with suppress(KeyboardInterrupt), locked(context.reports, "another run of this project"):
+        shutil.rmtree(context.reports, ignore_errors=True)
+        gate = conduct("", given.inputs, context, show)
+        assert gate
+        return {"success": 0, "failure": 1, "error": 2}[gate.state]
+    return 2
 
 
 def conduct(step: str, inputs: Inputs, context: Context, report: Report) -> Gate | None:
@@ -163,7 +144,7 @@ def conduct(step: str, inputs: Inputs, context: Context, report: Report) -> Gate
         try:
             if step == "abandon":
                 raise CANCELLED if context.was_cancelled else ABANDONED
-            settings = read_settings(inputs)
+            settings = read_settings(inputs, partial(sparse_advice, context.variables))
             if step != "run" and not prepare(inputs, settings, context):
                 results = [SuiteResult(Findings(Suite()), SKIPPED)]
             elif step == "prepare":
@@ -180,7 +161,7 @@ def conduct(step: str, inputs: Inputs, context: Context, report: Report) -> Gate
 
 def run_suites(job: Job) -> list[SuiteResult]:
     done: list[SuiteResult] = []
-    for suite in select_suites(job.settings, job.config):
+    for suite in select_suites(job.settings, job.config, job.context.event_name == LOCAL):
         earlier = (result.findings for result in done)
         if refused := next((f for f in earlier if f.problem and f.problem.repeats), None):
             kind = Stop if refused.failure else Incomplete
@@ -189,57 +170,11 @@ def run_suites(job: Job) -> list[SuiteResult]:
             done.append(judge(Findings(suite, problem=problem), job.settings))
         else:
             done.append(evaluate(job, suite))
-    runner.ignore_cancel()  # the results are paid for, and moments from being reported
+    runner.ignore_cancel()  # The results are paid for, and moments from being reported.
     job.cli.stop()
-    unjudged = (r.gate.verdict is Verdict.ERROR or r.findings.is_cut_short for r in done)
-    job.store.mark(judged=not any(unjudged))
+    is_cut_short = any(it.cut_short for result in done for it in result.findings.comparisons)
+    job.store.mark(judged=not (is_cut_short or any(r.gate.verdict is Verdict.ERROR for r in done)))
     return done
-
-
-def evaluate(job: Job, suite: Suite) -> SuiteResult:
-    folder = Path(tempfile.mkdtemp(dir=job.work))
-    asker = Asker(job.cli, job.store, job.config, folder, job.settings.stall_minutes)
-    base = job.context.base_branch if job.context.gates_a_merge else ""
-    command = flags.command_line(job.inputs, base, suite.name) if job.context.repository else ""
-    findings = Findings(suite, command, job.served_here, accepted_by=job.accepted_by)
-    bench = None
-    try:
-        for known, bench in investigate(job, findings, asker):  # noqa: B007
-            findings = known
-    except (Exception, Cancelled) as error:
-        findings = replace(findings, problem=as_problem(error))
-    result = judge(replace(findings, spend=asker.spend), job.settings)
-    return with_report(job, bench, result) if bench else result
-
-
-def investigate(
-    job: Job, findings: Findings, asker: Asker
-) -> Iterator[tuple[Findings, Bench | None]]:
-    """Yields what is known after each step, so that a later failure loses none of it."""
-    head = read_project(job.config, findings.suite, read_workspace, toolsets_folder(job.context))
-    redaction.spare(names_in(head))
-    if is_sure_to_fail_ungated(job):
-        yield replace(findings, decision=NO_POLICY), None
-        return
-    preflight(job, head, findings.suite)
-    base = base_suite(job, head, findings.suite)
-    if has_nothing_to_judge(job, head, base):
-        yield replace(findings, change=Change(job.base.commit) if job.base else None), None
-        return
-    bench = validate(job, head, findings.suite, asker)
-    own, plan = choose_pairs(job, bench, base)
-    yield (findings := replace(findings, change=plan.change)), None
-    yield (findings := ask_head(bench, findings, own, plan, job.settings.max_error_rate)), None
-    stop_over_error_rate(findings.calls, job.settings)
-    findings, plan = ask_base(asker, findings, plan)
-    yield findings, None
-    stop_over_error_rate(findings.calls, job.settings)
-    yield (findings := compare_all(job, bench, findings, own, plan)), bench
-    stop_if_unsound(findings, job.settings)
-    if findings.recorded:
-        keep_run(job, bench, findings.recorded)
-    for stage in (push, fetch_diff, fetch_policy_check) if job.settings.hosted else ():
-        yield (findings := stage(job, findings)), bench
 
 
 # 1. Preflight
@@ -248,27 +183,29 @@ def investigate(
 def prepare(inputs: Inputs, settings: Settings, context: Context) -> bool:
     """All that comes before the install. False when `paths` skips this pull request."""
     warn_about_inputs(inputs, settings)
-    record_acceptance(settings, context)
+    acceptance.record(settings.accept_label, context)
     if changes_nothing_relevant(settings, context):
         return False
-    check_ready_to_run(settings, context.secrets_withheld_from)
+    check_ready_to_run(
+        settings, context.secrets_withheld_from, partial(sparse_advice, context.variables)
+    )
     check_checkout(context, settings.config)
-    install.check_python(settings.version)
+    install.check_python(settings.version, context.event_name == LOCAL)
     install.check_extras(settings.extra_packages)
     if github := github_api(context, OPENING_SECONDS):
-        with suppress(RequestError):  # the final status will say what is wrong
+        with suppress(RequestError):  # The final status will say what is wrong.
             statuses.set_statuses(github, context, statuses.own_result(context, RUNNING))
     environment = f"evalshift-cli-{install.identity(settings.version, settings.extra_packages)}-"
     # Jobs that save under one key get a warning each.
     unique = secrets.token_hex(8)
-    prefix = responses.key_prefix(context) if settings.cache and context.keeps_responses else ""
+    prefix = store.key_prefix(context) if settings.cache and context.keeps_responses else ""
     runner.set_outputs(
         {
             "cli-path": str(cli_directory(settings, context)),
             "cli-prefix": environment,
             "cli-key": environment + unique,
             "may-save-cli": str(context.may_save_cli).lower(),
-            "responses-path": str(responses.folder(context)),
+            "responses-path": str(store.folder(context)),
             "responses-prefix": prefix,
             "responses-key": prefix and prefix + unique,
         }
@@ -295,23 +232,23 @@ def changes_nothing_relevant(settings: Settings, context: Context) -> bool:
     return 0 < count < LISTED_FILES_LIMIT and context.changed_files in (None, count)
 
 
-def is_sure_to_fail_ungated(job: Job) -> bool:
-    """A hosted project may have a policy of its own. Without one, only the config can."""
+def preflight(job: Job, run: SuiteRun) -> bool:
+    """All that comes before the first call. False when there is no need for one."""
     settings, (source, target) = job.settings, job.config.models
-    if settings.hosted and source != target:
+    run.read_files()
+    is_migration = run.has_models and source != target
+    # A hosted project may have a policy of its own. Without one, only the config can.
+    needs_policy = settings.require_policy or (settings.require_verdict and is_migration)
+    if needs_policy and not (job.config.has_policy or (settings.hosted and is_migration)):
+        run.note(decision=NO_POLICY)
         return False
-    required = settings.require_policy or (settings.require_verdict and source != target)
-    return required and not job.config.has_policy
+    if settings.hosted and run.has_models:
+        check_plan(job)
+    return run.plan()
 
 
-def preflight(job: Job, head: Project, suite: Suite) -> None:
+def check_plan(job: Job) -> None:
     settings, project = job.settings, job.config.values.raw("project")
-    checks.check_files(head)
-    checks.check_evaluators(head, needs_absolute=settings.min_pass_rate is not None)
-    if settings.fail_on not in DIFF_MODES and not head.faults:
-        checks.check_slice_names(head, suite)
-    if not settings.hosted:
-        return
     if not project:
         raise Stop(
             f"'{settings.config}' has no project:, so the run could not be pushed",
@@ -362,340 +299,105 @@ def heed_preflight(error: RequestError, settings: Settings, project: str) -> Non
         runner.warn(f"plan preflight skipped: {hosted.failure(error)}")
 
 
-def find_base(settings: Settings, context: Context, work: Path) -> Base | None:
-    """The commit that the checkout was merged onto, else the fork point, and a way to read it."""
-    if not (settings.compare_base and context.gates_a_merge):
-        return None
-    git = Git(Path(settings.config).parent, context.variables)
-    root = git.root()
-    git = replace(git, folder=root or Path())
-    if context.event_name == LOCAL:
-        return bases.local_base(git, root, context.base_commit)
-    if root and root.resolve() in Path.cwd().resolve().parents:
-        root = None  # a workspace with no git of its own, on a runner that lives in a repository
-    event_commit = context.variables.get("GITHUB_SHA", "")
-    if root and not (root.samefile(".") or git.commit(context.commit) or git.commit(event_commit)):
-        return Base("", why_not="the config is in another repository than the pull request's")
-    github = github_api(context, transport.REQUEST_SECONDS)
-    try:
-        commit = base_commit(context, git if root else None, github)
-        if root and git.commit(commit):
-            return Base(commit, bases.reader(git, commit, root))
-        try:
-            tokens = {context.variables.get("GITHUB_SERVER_URL", ""): context.github_token}
-            copy = bases.fetched(git, commit, work / "base", tokens) if root else None
-        except GitError:
-            if not github:
-                raise
-            copy = None
-        if root and copy:
-            return Base(commit, bases.reader(copy, commit, root))
-        return Base(commit, cache(contents_reader(context, commit, root or Path.cwd())))
-    except (GitError, RequestError) as error:
-        raise no_base(error) from None
-
-
-def no_base(error: Exception) -> Incomplete:
-    fix = "Give the job contents: read and a github-token. To gate without the base, set "
-    cause = "the base could not be fetched"
-    return Incomplete(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
-
-
-def base_commit(context: Context, git: Git | None, github: Api | None) -> str:
-    named, merge = context.base_commit, context.variables.get("GITHUB_SHA", "")
-    if context.event_name == "merge_group" and named:
-        return named
-    held = git.commit("HEAD") if git else ""
-    if git and held != context.commit:
-        # A step may have committed on top of the merge.
-        for commit in (held, merge):
-            parents = git.parents(commit)
-            if len(parents) == 2 and (parents[1] == context.commit or commit == merge):
-                return parents[0]
-    if git and named and (fork_point := git.answer("merge-base", named, context.commit)):
-        return fork_point
-    if not github:
-        raise RequestError(
-            "the checkout does not name it, and there is no github-token to ask with"
-        )
-    if not git and merge != context.commit:
-        merged = github.get(f"{repo(context)}/git/commits/{merge}").objects("parents")
-        found = merged[0].raw("sha") if len(merged) == 2 else ""
-    else:
-        span = f"{named or quote(context.base_branch)}...{context.commit}"
-        found = github.get(f"{repo(context)}/compare/{span}?per_page=1")["merge_base_commit"].raw(
-            "sha"
-        )
-    if not re.fullmatch(r"[0-9a-f]{40,64}", found):
-        raise RequestError("the reply names no base commit")
-    return found
-
-
-def contents_reader(context: Context, commit: str, root: Path) -> Callable[[Path], bytes | None]:
-    """Reads the base through GitHub's API, where git cannot."""
-    github = github_api(context, math.inf)
-    if not github:
-        raise RequestError("git cannot fetch it, and there is no github-token to ask with")
-    # A token that may not read the files gets 404 for each, as if they were new.
-    if not github.get(f"{repo(context)}/git/commits/{commit}").raw("sha"):
-        raise RequestError("the reply names no commit")
-
-    def read(path: Path) -> bytes | None:
-        if (name := bases.in_repository(path, root)) is None:
-            return None
-        try:
-            entry = github.get(f"{repo(context)}/contents/{quote(name)}?ref={commit}")
-        except RequestError as error:
-            if error.status != 404:
-                raise
-            return None
-        if (content := replies.file_content(entry)) is None:
-            content = replies.file_content(
-                github.get(f"{repo(context)}/git/blobs/{entry.raw('sha')}")
-            )
-        if content is None:
-            raise RequestError(f"the reply does not hold {name}")
-        return content
-
-    return read
-
-
-def base_suite(job: Job, head: Project, suite: Suite) -> Project | Plan:
-    if job.base is None:
-        return Plan()
-    try:
-        return read_base(job.base, head, suite, job.cli.directory, toolsets_folder(job.context))
-    except (GitError, RequestError) as error:
-        raise no_base(error) from None
-
-
-def wants_every_answer(job: Job) -> bool:
-    return job.settings.hosted or job.settings.min_pass_rate is not None or job.served_here
-
-
-def has_nothing_to_judge(job: Job, head: Project, base: Project | Plan) -> bool:
-    """Known without starting the CLI: one model, and the base's very files or no base."""
-    source, target = job.config.models
-    is_sound = bool(source and head.examples and not head.faults)
-    return is_sound and source == target and not wants_every_answer(job) and base in (head, Plan())
-
-
 # 2. The CLI
 
 
-def cli_directory(settings: Settings, context: Context) -> Path:
-    extras = f"-{digest(settings.extra_packages)}" if settings.extra_packages else ""
-    return context.scratch / f"cli-{settings.version}{extras}"
-
-
-def toolsets_folder(context: Context) -> Path:
-    return Path(context.variables.get("EVALSHIFT_DIR") or ".evalshift")
-
-
-def reports_folder(context: Context) -> Path:
-    """Not under `.evalshift`, as upload-artifact leaves hidden folders out."""
-    return context.scratch / "reports" / context.job_id
-
-
-def cli_environment(settings: Settings, context: Context, work: Path) -> dict[str, str]:
-    environment = job_environment(context.variables, context.github_token)
-    environment |= responses.private_home(work / "home")
-    # Wide enough that the CLI prints the run's URL on one line.
-    environment["COLUMNS"] = "512"
-    # NumPy's idle worker threads spin while the CLI starts, and its arrays are tiny.
-    environment.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if settings.hosted:
-        environment |= {"EVALSHIFT_HOST": settings.host, "EVALSHIFT_TOKEN": settings.token}
-    if context.branch:
-        environment["GITHUB_HEAD_REF"] = context.branch
-    if context.event_name == "pull_request_target" or not context.gates_a_merge:
-        environment["GITHUB_SHA"] = context.commit
-    if toolsets := gather_toolsets(settings.config, toolsets_folder(context), work / "toolsets"):
-        environment["EVALSHIFT_DIR"] = str(toolsets)
-    return environment
-
-
-def start_job(inputs: Inputs, settings: Settings, context: Context, afterwards: ExitStack) -> Job:
-    context.scratch.mkdir(parents=True, exist_ok=True)
-    work = Path(tempfile.mkdtemp(prefix="work-", dir=context.scratch))
-    afterwards.callback(shutil.rmtree, work, ignore_errors=True)
-    cli = Cli(cli_directory(settings, context), cli_environment(settings, context, work))
-    afterwards.callback(cli.stop)
-    load_config = cache(lambda: read_config(settings.config, cli.directory))
-
-    def is_needed() -> bool:
-        """With one model there may be nothing to judge, so the CLI waits for its first command."""
-        with suppress(ActionError):
-            return settings.hosted or len(set(load_config().models)) > 1
-        return False
-
-    extras = settings.extra_packages
-    install.start_cli(cli, settings.version, context.variables, afterwards, extras, is_needed)
-    config = load_config()
-    suites = [suite_file(config, Suite(name)) for name in config.suites.values]
-    afterwards.enter_context(
-        odd_files.set_aside([Path(settings.suite), *suites], config.named_files)
-    )
-    served_here = not settings.trusts_local_endpoints and responses.is_served_here(
-        config.models, context.variables
-    )
-    replays = settings.cache and config.values["defaults"].flag("cache") is not False
-    store = responses.Store(context, settings.version, replays and not served_here)
-    afterwards.callback(
-        lambda: runner.set_outputs({"new-responses": "true"} if store.has_news else {})
-    )
-    return Job(
-        inputs=inputs,
-        settings=settings,
-        context=context,
-        config=config,
-        cli=cli,
-        store=store,
-        hosted=Api(settings.host, settings.token),
-        work=work,
-        base=find_base(settings, context, work),
-        served_here=served_here,
-        accepted_by=find_acceptance(settings, context),
-    )
-
-
-def selection(job: Job, suite: Suite) -> list[str]:
-    chosen = ["--suite-name", suite.name] if suite.name else ["--suite", suite.path]
-    return ["--config", job.settings.config, *chosen]
-
-
-def validate(job: Job, head: Project, suite: Suite, asker: Asker) -> Bench:
-    """Starts the CLI on the project as a user would, and stops it at its first call."""
-    runs = asker.new_folder()
-    # `all` is the one name for `compare` that every release answers to.
-    arguments = ["all", "--yes", *selection(job, suite), "--runs-base", str(runs)]
-    try:
-        state = asker.probe(arguments, runs)
-    except ActionError as error:
-        if job.context.secrets_withheld_from and failures.lacks_key(error):
-            cause = "a provider's API key is missing"
-            raise no_secrets(cause, job.context.secrets_withheld_from) from None
-        raise
-    for fault in head.faults.values():
-        raise ActionError(f"the suite cannot be read: {fault}", "Correct the file.")
-    asker.toolsets |= head.toolsets
-    bench = Bench(asker, head, state.values)
-    redaction.spare(bench.models)
-    bench.check_schemas()
-    return bench
-
-
-def choose_pairs(job: Job, bench: Bench, base: Project | Plan) -> tuple[list[Pair], Plan]:
-    """The pairs of the pull request's own run, and those that it is judged against the base by."""
-    bodies = pairing.request_bodies(bench.project)
-    if isinstance(base, Project):
-        assert job.base
-        bench.asker.toolsets |= base.toolsets
-        base = plan_change(bench, job.base.commit, base, bodies)
-    if bench.models[0] == bench.models[1] and not wants_every_answer(job):
-        bodies = {place: body for place, body in bodies.items() if place[0] in base.new_prompts}
-    return pairing.pairs(bodies, bodies, bench.models, bench.samples), base
-
-
-def compare_all(
-    job: Job, bench: Bench, findings: Findings, own: list[Pair], plan: Plan
-) -> Findings:
+def ask_and_compare(job: Job, run: SuiteRun) -> None:
     settings = job.settings
-    kind = Check.ALONE if bench.models[0] == bench.models[1] else Check.MIGRATION
-    runs = [scores.score(bench, kind, own)] if own else []
-    runs += [scores.score(bench, Check.CHANGE, pairs) for pairs in plan.changed]
-
-    def judged(run: scores.Scored) -> Comparison:
-        has_floor = settings.min_pass_rate is not None
-        return with_own_budgets(compare(bench, run, settings.fail_on not in DIFF_MODES, has_floor))
-
-    comparisons = list(map(judged, runs))
-    findings = with_comparisons(findings, comparisons, settings)
-    try:
-        # One model's replayed timings say little about today's, so a few are taken together. A
-        # re-run, which asks only for what is missing, does so only if they look bad.
-        for row in findings.decision.budgets if findings.decision else ():
-            is_due = row.breached or job.context.attempt.number == 1
-            if row.name == LATENCY and is_due and not row.conclusive:
-                timed = timing_pairs(pairs_in(bench, runs[0], row.scope))
-                bench.asker.ask(pairing.requests_of(timed))
-                comparisons[0] = judged(runs[0])
-        # A run that becomes a baseline keeps its first answers.
-        is_baseline = settings.hosted and job.context.branch == job.context.base_branch
-        so_far = with_comparisons(findings, comparisons, settings)
-        for index in worth_rechecking(so_far, settings) if job.context.gates_a_merge else ():
-            if settings.recheck and not (is_baseline and runs[index].check is Check.MIGRATION):
-                run, done = recheck(bench, runs[index], is_one_sided)
-                comparisons[index] = replace(judged(run), recheck=done)
-    except Incomplete as problem:
-        warning = f"the first answers stand, as asking again did not finish: {problem.cause}"
-        findings = replace(findings, warnings=(*findings.warnings, warning), is_cut_short=True)
-    findings = with_comparisons(findings, comparisons, settings)
-    if bench.asker.is_over_cap:
-        spent, cap = bench.asker.spend.live_usd, job.config.max_cost_usd or 0
-        overshoot = f"the run overshot defaults.max_cost_usd of ${cap:g}: it spent ${spent:.4f}"
-        findings = replace(findings, warnings=(*findings.warnings, overshoot))
-    return findings
+    run.ask()
+    stop_over_error_rate(run.findings.calls, settings)
+    run.summarise()
+    for comparison in run.findings.comparisons:
+        stop_over_error_rate(comparison.tallies, settings)
+    floors = (floor_gate(it, run.findings, settings) for it in run.findings.comparisons)
+    run.apply_rule(is_red_anyway=any(gate and gate.blocks for gate in floors))
+    stop_on_broken_harness(run.findings, settings)
+    if recorded := run.findings.recorded:
+        decision = run.analyse(recorded)
+        if recorded.purpose is Purpose.MIGRATION and settings.fail_on not in DIFF_MODES:
+            run.note(decision=decision or NO_POLICY)
+        keep_run(job, run, recorded)
 
 
-def keep_run(job: Job, bench: Bench, recorded: Comparison) -> None:
+def keep_run(job: Job, run: SuiteRun, recorded: Comparison) -> None:
     """Writes the report, and leaves the run where the CLI would, without the job's secrets."""
-    is_news = any(not answer.replayed for answer in bench.asker.answers.values())
-    insights = job.settings.hosted and recorded.check is Check.MIGRATION and is_news
+    is_hosted_migration = job.settings.hosted and recorded.purpose is Purpose.MIGRATION
     try:
-        bench.report(recorded.directory, insights)
+        directory = run.report(recorded, insights=is_hosted_migration)
         if job.context.event_name != LOCAL:
-            shutil.copytree(recorded.directory, run_files.RUNS / recorded.directory.name)
+            shutil.copytree(directory, run_files.RUNS / directory.name)
     except (OSError, ActionError) as error:
         if job.settings.hosted:
             raise
         runner.warn(f"the run's files could not be kept: {error}")
 
 
-def with_report(job: Job, bench: Bench, result: SuiteResult) -> SuiteResult:
+def doubt_migration(job: Job, run: SuiteRun) -> None:
+    """Asks again where a migration failed on quality, and that is all that blocks the merge."""
+    findings, settings = run.findings, job.settings
+    recorded, decision = findings.recorded, findings.decision
+    if not (settings.recheck and job.context.gates_a_merge and recorded and decision):
+        return
+    others = (gate_of(it, findings, settings) for it in findings.comparisons if it is not recorded)
+    is_red_anyway = any(
+        gate and gate.blocks for gate in (*others, floor_gate(recorded, findings, settings))
+    )
+    if migration.is_open_to_chance(decision, recorded) and not is_red_anyway:
+        run.ask_migration_again(recorded, decision)
+
+
+def with_report(job: Job, run: SuiteRun, result: SuiteResult) -> SuiteResult:
     lead = result.leading
     if lead is None or result.findings.failure is CANCELLED:
         return result
     try:
-        if not (lead.directory / "report.html").exists():
-            bench.report(lead.directory, insights=False)
         banner = figures.banner(result.gate, lead)
-        path = run_files.copy_report(lead.directory, reports_folder(job.context), banner)
+        path = run_files.copy_report(run.report(lead), job.context.reports, banner)
     except (OSError, ActionError) as error:
         runner.warn(f"report.html could not be written: {error}")
         return result
     return replace(result, report_path=str(path))
 
 
-def last_match(pattern: str, finished: Finished) -> str:
-    matches = (re.fullmatch(pattern, line.strip()) for line in reversed(finished.lines))
-    return next((match[1] for match in matches if match), "")
+# 3. Hosted EvalShift
 
 
-def push(job: Job, findings: Findings) -> Findings:
-    assert findings.recorded
-    arguments = ["push", findings.recorded.directory.name, *selection(job, findings.suite)]
+def consult_hosted(job: Job, run: SuiteRun) -> None:
+    if job.settings.hosted and (recorded := run.findings.recorded):
+        push(job, run, run.report(recorded).name)
+        fetch_diff(job, run)
+        if job.settings.fail_on == "policy" and recorded.purpose is Purpose.MIGRATION:
+            fetch_policy_check(job, run, recorded)
+
+
+def push(job: Job, run: SuiteRun, local_id: str) -> None:
+    suite = run.findings.suite
+    chosen = ["--suite-name", suite.name] if suite.name else ["--suite", suite.path]
+    arguments = ["push", local_id, "--config", job.settings.config, *chosen]
     arguments += [] if job.settings.create_project else ["--no-create-project"]
-    deadline = time.monotonic() + PUSH_SECONDS
-    backoffs = iter(PUSH_BACKOFF_SECONDS)
+    deadline, backoffs = time.monotonic() + PUSH_SECONDS, iter(PUSH_BACKOFF_SECONDS)
     while True:
-        seconds = min(PUSH_SECONDS / 2, deadline - time.monotonic())
-        finished = job.cli.run(arguments, relay=True, seconds=seconds)
-        if not finished.code:
-            return pushed(findings, last_match(r"(https?://\S+)", finished))
-        if refusal := failures.push_refusal(finished):
+        has_failed, lines = job.cli.command(
+            arguments, min(PUSH_SECONDS / 2, deadline - time.monotonic())
+        )
+        if not has_failed:
+            run.note(**hosted_run(lines))
+            return
+        if refusal := failures.push_refusal(lines):
             raise refusal
         # The CLI does not pass on Retry-After, so a rate limit gets the usual minute.
-        limited = failures.is_rate_limit(finished)
+        limited = failures.is_rate_limit(lines)
         backoff = next(backoffs, transport.RATE_LIMIT_SECONDS if limited else PUSH_SECONDS)
         if time.monotonic() + backoff >= deadline:
-            raise failures.push_failure(finished, arguments)
+            raise failures.push_failure(lines, arguments)
         runner.warn(f"the push failed; sending the same run again in {backoff:g} s")
         time.sleep(backoff)
 
 
-def pushed(findings: Findings, url: str) -> Findings:
-    fix = "Run the same push locally to see what it prints."
+def hosted_run(lines: Sequence[str]) -> dict[str, str]:
+    """The run's address and its id on the server, from what the push printed."""
+    urls = (line.strip() for line in reversed(lines) if re.fullmatch(r"\s*https?://\S+\s*", line))
+    url, fix = next(urls, ""), "Run the same push locally to see what it prints."
     if not transport.origin(url):
         raise ActionError("evalshift push did not print a hosted run URL", fix)
     uuid = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -703,82 +405,36 @@ def pushed(findings: Findings, url: str) -> Findings:
     if not found:
         cause = f"could not read a server run id out of the hosted run URL: {redact(url)}"
         raise ActionError(cause, fix)
-    return replace(findings, run_url=redact(url), run_id=found[1])
+    return {"run_url": redact(url), "run_id": found[1]}
 
 
-# 3. Hosted EvalShift
-
-
-def fetch_diff(job: Job, findings: Findings) -> Findings:
+def fetch_diff(job: Job, run: SuiteRun) -> None:
     if not job.context.base_branch:
-        return findings
+        return
     try:
-        link, web_url = baseline_links(job, findings)
-        if not link:
-            return findings
-        elsewhere = transport.origin(link) not in (None, transport.origin(job.settings.host))
-        answer = (Api(link) if elsewhere else job.hosted).get(link)
-        diff = hosted.diff(answer, web_url)
+        link, web_url = baseline_links(job.hosted, job.context, job.settings.config, run.findings)
+        if link:
+            elsewhere = transport.origin(link) not in (None, transport.origin(job.settings.host))
+            run.note(diff=hosted.diff((Api(link) if elsewhere else job.hosted).get(link), web_url))
     except RequestError as error:
         reason = hosted.failure(error)
         runner.warn(f"the baseline diff is unavailable: {reason}")
-        return replace(findings, diff_error=reason)
-    return replace(findings, diff=diff)
+        run.note(diff_error=reason)
 
 
-def baseline_links(job: Job, findings: Findings) -> tuple[str, str]:
-    """The diff in the API and in the web app. It is never against a run of the same commit.
-
-    On its own branch, a commit's first run is the latest baseline by the time of its second. So
-    the first notes its baseline in a status, and later runs of that commit use the same.
-    """
-    context, run = job.context, findings.run_id
-    github = github_api(context, OPENING_SECONDS) if context.branch == context.base_branch else None
-    suite = job.settings.config, findings.suite.label, context.branch
-    listed: list[Status] = []
-    with suppress(RequestError):
-        listed = statuses.list_statuses(github, context) if github else []
-    note = statuses.noted(statuses.baseline_note(suite), listed)
-    if note and note.description != UNKNOWN_BASELINE:
-        baseline = quote(note.description, safe="")
-        web_url = note.target_url and f"{note.target_url.rpartition('/')[0]}/{run}"
-        return baseline and f"/runs/{baseline}/diff/{run}", web_url
-    # With no note, an earlier attempt pushed nothing, provided that it could have left one.
-    can_note = any(job.name.endswith(context.job_id) for job in statuses.jobs_in(listed))
-    is_rerun = context.branch == context.base_branch and context.attempt.number > 1
-    baseline, page = UNKNOWN_BASELINE, ""
+def fetch_policy_check(job: Job, run: SuiteRun, recorded: Comparison) -> None:
     try:
-        branch = quote(context.base_branch, safe="")
-        answer = job.hosted.get(f"/runs/{run}/baseline-compatible?branch={branch}")
-        link, web_url = hosted.diff_link(answer), hosted.web_url(answer, "web_diff_url")
-        commit = answer["baseline_run"].raw("git_sha")
-        if commit == context.commit and not is_rerun:
-            link = ""
-        if link and (commit == context.commit if commit else note or (is_rerun and not can_note)):
-            raise RequestError("the latest baseline may be this commit's own first run")
-        baseline = answer["baseline_run"].raw("id") if link else ""
-        page = web_url if web_url.endswith(f"/{run}") else ""
-    finally:
-        with suppress(RequestError):
-            if github:
-                statuses.post_status(github, context, statuses.baseline_note(suite, baseline, page))
-    return link, web_url
-
-
-def fetch_policy_check(job: Job, findings: Findings) -> Findings:
-    recorded = findings.recorded
-    if job.settings.fail_on != "policy" or not recorded or recorded.check is Check.ALONE:
-        return findings
-    try:
-        decision = hosted.hosted_decision(job.hosted.get(f"/runs/{findings.run_id}/policy-check"))
+        decision = hosted.hosted_decision(
+            job.hosted.get(f"/runs/{run.findings.run_id}/policy-check")
+        )
         # An old CLI does not upload its policy, which must not turn its `fail` into "no gate".
-        if decision.ungated and own_verdict(findings) == Verdict.FAIL:
+        if decision.ungated and migration_verdict(recorded) is Verdict.FAIL:
             raise RequestError("hosted EvalShift holds no policy for this run")
+        run.note(decision=migration.reconciled(decision, recorded))
     except RequestError as error:
         reason = hosted.failure(error)
         runner.warn(f"hosted policy check failed: {reason}; falling back to fail-on: regression")
-        return replace(findings, policy_error=reason)
-    return replace(findings, decision=reconciled(decision, recorded))
+        run.note(policy_error=reason)
 
 
 # 4. The gate
@@ -789,175 +445,159 @@ def stop_over_error_rate(counts: Sequence[Tally], settings: Settings) -> None:
         raise failures.too_many_errors(over, settings.max_error_rate)
 
 
-def stop_if_unsound(findings: Findings, settings: Settings) -> None:
-    """A run that measured too little, or the wrong thing, has no verdict and is not pushed."""
+def stop_on_broken_harness(findings: Findings, settings: Settings) -> None:
+    """A run that measures the wrong thing has no verdict, and is not pushed."""
+    if any(change_gate(it, settings).verdict is Verdict.FAIL for it in findings.changes):
+        return  # What looks like a broken harness is then the pull request's doing.
     for comparison in findings.comparisons:
-        stop_over_error_rate(comparison.tallies, settings)
-    if any(change_gate(c, settings).verdict is Verdict.FAIL for c in findings.changes):
-        return  # what looks like a broken harness is then the pull request's doing
-    for comparison in findings.comparisons:
-        for rate in comparison.pass_rates if comparison.is_whole_suite else ():
-            # As the CLI defines it, except that a pull request may mend the base's.
-            best = max(rate.before, rate.after) if comparison.check is Check.CHANGE else rate.before
-            is_harness = rate.of_expected_tools and rate.blocking
+        is_judged = comparison.is_whole_suite and comparison.purpose is not Purpose.NO_BASE
+        for check, rate in comparison.pass_rates.items() if is_judged else ():
+            # This is the CLI's definition, except that a pull request may mend the base's.
+            best = max(rate[:2]) if comparison.purpose is Purpose.CHANGE else rate.before
+            is_harness = check.of_expected_tools and check.blocking
             if is_harness and rate.total >= SMALLEST_HARNESS and 2 * best <= rate.total:
                 raise Incomplete(
                     f"broken eval harness: {comparison.models[0]} calls the expected tools in "
-                    f"only {rate.before} of {rate.total} answers ({rate.evaluator})",
+                    f"only {rate.before} of {rate.total} answers",
                     "Correct the suite's expected_tools, its tools or the prompt.",
                 )
 
 
-def with_comparisons(
-    findings: Findings, comparisons: Sequence[Comparison], settings: Settings
-) -> Findings:
-    findings = replace(findings, comparisons=tuple(comparisons))
-    recorded = findings.recorded
-    if recorded and recorded.check is Check.MIGRATION and settings.fail_on not in DIFF_MODES:
-        return replace(findings, decision=recorded.decision or NO_POLICY)
-    return findings
-
-
-def with_own_budgets(comparison: Comparison) -> Comparison:
-    """Cost needs a price on both sides. Latency needs the medians, of calls timed together."""
-
-    def corrected(row: Budget) -> Budget:
-        if row.name not in CALL_BUDGETS:
-            return row
-        usage = comparison.usage[row.scope][row.name]
-        if row.name == COST and not usage.comparable:
-            return replace(row, passed=True, conclusive=False)
-        increase = max(usage.after / max(usage.before, 1) - 1, 0)
-        is_within = increase <= (row.allowed or 0)
-        if row.name == LATENCY and (usage.retimed or (row.breached and is_within)):
-            row = replace(row, observed=increase, passed=is_within)
-        return replace(row, conclusive=row.conclusive and usage.comparable)
-
-    comparison = replace(comparison, budgets=tuple(map(corrected, comparison.budgets)))
-    decision = comparison.decision
-    return replace(comparison, decision=decision and reconciled(decision, comparison))
-
-
-def reconciled(decision: Decision, comparison: Comparison) -> Decision:
-    """A verdict of the CLI's or the server's with our rows, and what is left if they clear its."""
-    ours = {(row.name, row.scope): row for row in comparison.budgets}
-
-    def recounted(row: Budget) -> Budget:
-        own = ours.get((row.name, row.scope)) or ours.get((row.name, OVERALL))
-        is_suspect = row.scope != OVERALL or row.name in CALL_BUDGETS
-        return own if is_suspect and own and own.allowed == row.allowed else row
-
-    def gravity(row: Budget) -> int:
-        return row.breached + row.confirmed_breach
-
-    rows = [recounted(row) for row in decision.budgets if row.scope == OVERALL]
-    rows += [row for row in comparison.budgets if row.scope != OVERALL]
-    rows += [r for r in decision.budgets if r.scope != OVERALL and r.breached and recounted(r) is r]
-    least = {"fail": 2, "inconclusive": 1}.get(decision.status, 3)
-    culprits = [row for row in decision.budgets if gravity(row) >= least]
-    cleared = [row for row in culprits if gravity(recounted(row)) < gravity(row)]
-    honest = replace(decision, budgets=tuple(rows))
-    if cleared or any(row.breached and row.scope != OVERALL for row in decision.budgets):
-        # Its words quote the figures that were replaced.
-        honest = replace(honest, advice=(), reason="" if cleared else decision.reason)
-    if cleared and cleared == culprits and decision.source == "run_policy":
-        return replace(honest, instead=comparison.on_quality, differs=figures.cleared(cleared[0]))
-    if decision.status != "fail" and any(r.confirmed_breach and r.scope != OVERALL for r in rows):
-        return replace(honest, advice=(), differs=figures.COUNTS_SLICES_WHOLE)
-    verdict, why = judgement(honest, comparison)
-    if verdict is Verdict.FAIL and decision.status != "fail" and not decision.ungated:
-        return replace(honest, advice=(), differs=f"its rules overlook that {why}")
-    return honest
-
-
-def chance_of(split: Split) -> float:
-    """One-sided sign test: how often a fair coin makes at least this many of them worse."""
-    tosses = split.worse + split.better
-    ways = total = 1
-    for better in range(1, split.better + 1):
-        ways = ways * (tosses - better + 1) // better
-        total += ways
-    return total / (1 << tosses)
-
-
-def is_net_drop(net: Split, max_drop: float) -> bool:
-    return net.worse - net.better > max_drop * net.total and chance_of(net) < NET_DROP_P
-
-
-def is_group_drop(group: Split) -> bool:
-    """By direction alone, so that a drop on every example counts as well as one on most."""
-    mean = (group.worse - group.better) / group.total
-    spread = math.sqrt(max((group.worse + group.better) / group.total - mean**2, 0))
-    is_large = group.total >= SMALLEST_GROUP and mean > GROUP_DROP_EFFECT * spread
-    return is_large and chance_of(group) < GROUP_DROP_P
-
-
-def is_one_sided(split: Split) -> bool:
-    return chance_of(split) < LOPSIDED_P
-
-
-def is_lopsided(net: Split, worse: int, compared: int) -> bool:
-    """Too clear for noise. Likeness is never better, so with it most examples must be worse."""
-    by_likeness = worse - net.worse
-    return is_one_sided(net) or 2 * by_likeness > max(compared, SMALLEST_GROUP)
-
-
-def is_firm(row: Budget) -> bool:
-    """A breach that no second answer can take back."""
-    is_zero_limit = row.allowed == int(row.name.startswith("min_")) and row.scope != OVERALL
-    is_assertion = row.name in ("max_invariant_violations", *CALL_BUDGETS)
-    return row.confirmed_breach and (is_zero_limit or is_assertion)
-
-
-def worth_rechecking(findings: Findings, settings: Settings) -> list[int]:
-    """The comparisons that noise may have made red or undecided, if the job can still pass."""
-    unaccepted = replace(findings, accepted_by="")
-    doubtful = []
-    with suppress(Incomplete):
-        stop_if_unsound(findings, settings)
-        for index, comparison in enumerate(findings.comparisons):
-            judged = comparison_gate(unaccepted, comparison, settings)
-            if not judged or judged.verdict not in (Verdict.FAIL, Verdict.INCONCLUSIVE):
-                continue
-            rows = () if settings.fail_on in DIFF_MODES else comparison.budgets
-            is_clear = is_lopsided(comparison.net, len(comparison.worse), comparison.compared)
-            is_ungated = comparison.decision is None
-            if comparison.worse and not (is_clear or is_ungated or any(map(is_firm, rows))):
-                doubtful.append(index)
-            elif judged.blocks and not (findings.accepted_by and comparison.check is Check.CHANGE):
-                return []
-        floor = floor_gate(findings, settings)
-        return [] if floor and floor.blocks else doubtful
-    return []
-
-
 def judge(findings: Findings, settings: Settings) -> SuiteResult:
-    """The worst of a suite's checks."""
-    gates = tuple(comparison_gate(findings, c, settings) for c in findings.comparisons)
+    """The worst of a suite's checks decides it."""
+    is_judged = findings.failure or not findings.problem
+    gates = tuple(
+        gate_of(it, findings, settings) if is_judged else None for it in findings.comparisons
+    )
     if findings.problem:
-        own = own_verdict(findings) if findings.failure else ""
-        judged = could_not_evaluate(findings.problem, own)
-        gates = gates if findings.failure else (None,) * len(gates)
+        judged = could_not_evaluate(
+            findings.problem, own_verdict(findings, settings) if is_judged else ""
+        )
     elif findings.decision and not findings.comparisons:
         judged = policy_gate(findings.decision, None, settings)
     else:
         ranked = sorted(
             zip(findings.comparisons, gates, strict=True),
-            key=lambda e: (e[0].check is not Check.CHANGE, -len(e[0].worse)),
+            key=lambda entry: (entry[0].purpose is not Purpose.CHANGE, -len(entry[0].worse)),
         )
-        others = hosted_diff_gate(findings, settings), floor_gate(findings, settings)
-        gating = filter(None, [*(gate for _, gate in ranked), *others])
-        worst = max(gating, key=lambda gate: gate.severity, default=None)
-        judged = with_caveats(worst or nothing_compared(findings, settings), findings.change)
+        gating = [
+            gate
+            for gate in (*(it for _, it in ranked), hosted_diff_gate(findings, settings))
+            if gate
+        ]
+        judged = max(gating, key=lambda gate: gate.severity, default=None) or nothing_compared(
+            findings, settings
+        )
+        if not judged.accepted_by and any(gate.accepted_by for gate in gating):
+            also = f"a regression against the base was accepted by {findings.accepted_by}"
+            judged = replace(judged, reason=reasons.joined(judged.reason, also))
+        judged = with_caveats(judged, findings)
     if settings.fail_on == "never" and not findings.failure:
         judged = replace(judged, blocks=False)
     return SuiteResult(findings, judged, gates)
 
 
-def comparison_gate(findings: Findings, comparison: Comparison, settings: Settings) -> Gate | None:
-    if comparison.check is Check.CHANGE:
+def gate_of(comparison: Comparison, findings: Findings, settings: Settings) -> Gate | None:
+    """None where the comparison gates nothing."""
+    if comparison.purpose is Purpose.CHANGE:
         return accepted(change_gate(comparison, settings), findings.accepted_by)
-    if findings.decision is None:
+    if comparison.purpose is Purpose.ADDED:
+        return Gate(Verdict.PASS, False, reasons.new_examples(comparison))
+    gates = (
+        migration_gate(comparison, findings, settings),
+        floor_gate(comparison, findings, settings),
+    )
+    return max(filter(None, gates), key=lambda gate: gate.severity, default=None)
+
+
+def change_gate(comparison: Comparison, settings: Settings) -> Gate:
+    """Are the answers worse than on the base? The rule has decided; this only words it."""
+    is_diff_mode, names = settings.fail_on in DIFF_MODES, reasons.named(comparison)
+    worst = rule.worst(comparison.rulings)
+    said = worst and reasons.joined(reasons.drop(worst, comparison), names)
+    if worst and worst.outcome is Outcome.WORSE:
+        return Gate(Verdict.FAIL, True, f"worse than the base: {said}")
+    if worst and worst.outcome >= Outcome.UNPROVEN:
+        if stop := comparison.cut_short:
+            reason = f"could not evaluate: asking again did not finish ({stop.cause}); {said}"
+            return Gate(Verdict.ERROR, True, redact(reason), stop.fix)
+        if not is_diff_mode:  # There, only a confirmed loss counts.
+            return undecided(f"against the base, {said}", settings)
+    if not comparison.compared:
+        is_all_left_out = comparison.unanswered and not comparison.rows
+        return (
+            Gate(Verdict.SKIPPED, False, "")
+            if is_all_left_out
+            else undecided(NOTHING_SCORED, settings)
+        )
+    for row in comparison.rows:
+        if row.gates_nothing and (
+            comparison.is_whole_suite or row.examples >= rule.TOTAL_LOSS_EXAMPLES
+        ):
+            return undecided(reasons.joined(figures.gates_nothing(row), names), settings)
+    if worst and worst.outcome is Outcome.SMALL_DROP:
+        return Gate(Verdict.CONDITIONAL_PASS, False, f"a little worse than the base: {said}")
+    within = reasons.joined(
+        f"within the limits against the base: {reasons.overall(comparison)}", names
+    )
+    for title in comparison.idle_checks if comparison.is_whole_suite else ():
+        return Gate(
+            Verdict.CONDITIONAL_PASS, False, f"the check '{title}' scored nothing; {within}"
+        )
+    return Gate(Verdict.PASS, False, within)
+
+
+def floor_gate(comparison: Comparison, findings: Findings, settings: Settings) -> Gate | None:
+    """Holds each blocking pass/fail check to min-pass-rate, or what has no base to one half."""
+    if comparison.purpose is Purpose.NO_BASE:
+        return no_base_gate(comparison, findings.accepted_by, settings)
+    floor = settings.min_pass_rate
+    if not floor or comparison.purpose not in (Purpose.MIGRATION, Purpose.ALONE):
+        return None
+    shares = [
+        (passed / rate.total, reasons.passes(passed, rate.total, model, check))
+        for check, rate in comparison.pass_rates.items()
+        for model, passed in zip(comparison.models, rate[:2], strict=True)
+        if check.blocking
+    ]
+    if not shares:
+        return undecided("no check gave a pass rate to hold to min-pass-rate", settings)
+    (share, said), limit = min(shares), f"the min-pass-rate of {figures.percent(floor)}"
+    if share < floor:
+        return Gate(Verdict.FAIL, True, f"under {limit}: only {said}")
+    return Gate(Verdict.PASS, False, f"{limit} is met: at worst, {said}")
+
+
+def no_base_gate(comparison: Comparison, accepted_by: str, settings: Settings) -> Gate:
+    """What has no base must stand by itself, prompt by prompt."""
+    is_default = settings.min_pass_rate is None
+    floor = DEFAULT_FLOOR if settings.min_pass_rate is None else settings.min_pass_rate
+    rows = [
+        row
+        for row in comparison.own_rows
+        if row.check.blocking and row.check.kind is Kind.PASS_FAIL
+    ]
+    worst = min(rows, key=lambda row: row.passing.after / row.passing.total, default=None)
+    unchecked = {row.prompt for row in comparison.rows} - {row.prompt for row in rows}
+    if worst:
+        _, passed, total = worst.passing
+        said = reasons.passes(passed, total, comparison.models[1], worst.check)
+        said, limit = (
+            f"prompt '{worst.prompt}' has no base to compare with",
+            f"{said}, and {figures.percent(floor)} must",
+        )
+        if passed / total < floor:
+            fix = "Mend the prompt. If that rate is meant, set min-pass-rate: 0, or another floor."
+            failed = Gate(Verdict.FAIL, True, f"{said}; only {limit}", fix * is_default)
+            return accepted(failed, accepted_by) if is_default else failed
+        if not unchecked:
+            return Gate(Verdict.CONDITIONAL_PASS, False, f"{said}; {limit}")
+    prompt = f"prompt '{min(unchecked)}'" if unchecked else "the prompt"
+    return undecided(f"{prompt} has no base to compare with, and no pass/fail check", settings)
+
+
+def migration_gate(comparison: Comparison, findings: Findings, settings: Settings) -> Gate | None:
+    if findings.decision is None or comparison.purpose is not Purpose.MIGRATION:
         return None
     own = policy_gate(findings.decision, comparison, settings)
     by_diff = diff_gate(findings, "regression")
@@ -979,17 +619,22 @@ def hosted_diff_gate(findings: Findings, settings: Settings) -> Gate | None:
 
 def accepted(judged: Gate, login: str) -> Gate:
     if login and judged.verdict is Verdict.FAIL:
-        return Gate(Verdict.CONDITIONAL_PASS, False, f"accepted by {login}: {judged.reason}")
+        reason = f"accepted by {login}: {judged.reason}"
+        return Gate(Verdict.CONDITIONAL_PASS, False, reason, accepted_by=login)
     return judged
 
 
-def own_verdict(findings: Findings) -> str:
-    """What the run's own files say of the migration, or the base's comparison if that fails."""
-    verdicts = [
-        judgement(c.decision, c)[0]
-        for c in findings.comparisons
-        if c.decision and c.check is not Check.ALONE
-    ]
+def migration_verdict(comparison: Comparison) -> Verdict | None:
+    """What the run's own files say."""
+    if not (decision := comparison.migration.decision):
+        return None
+    return migration.judgement(migration.reconciled(decision, comparison), comparison)[0]
+
+
+def own_verdict(findings: Findings, settings: Settings) -> str:
+    """The verdict that was reached before a push failed."""
+    verdicts = [change_gate(it, settings).verdict for it in findings.changes if it.rulings]
+    verdicts += filter(None, map(migration_verdict, findings.comparisons))
     return max(verdicts, key=list(Verdict).index, default="")
 
 
@@ -1019,38 +664,6 @@ def diff_gate(findings: Findings, mode: str) -> Gate | None:
     return Gate(Verdict.FAIL if fails else Verdict.PASS, fails, reason)
 
 
-def judgement(decision: Decision, comparison: Comparison | None) -> tuple[Verdict, str]:
-    """A policy's verdict and why. More breakage never gives a better one."""
-    if decision.instead:
-        decision = replace(decision.instead, budgets=decision.budgets)
-    why = figures.why(decision)
-    if decision.status == "fail":
-        return Verdict.FAIL, why
-    if breach := next((row for row in decision.budgets if row.confirmed_breach), None):
-        return Verdict.FAIL, figures.breach(breach)
-    for (prompt, evaluator), group in comparison.groups.items() if comparison else ():
-        if is_group_drop(group):
-            where = f"{group.worse} of {group.total} examples of prompt {prompt}"
-            return Verdict.FAIL, f"{evaluator} dropped on {where}"
-    if decision.status not in ("pass", "conditional_pass", "inconclusive"):
-        return Verdict.INCONCLUSIVE, f"unrecognized policy status '{decision.status}': {why}"
-    if doubt := next((row for row in decision.budgets if row.breached), None):
-        return Verdict.INCONCLUSIVE, figures.unconfirmed(doubt)
-    if comparison and (blind_spot := not_measured(comparison)):
-        return Verdict.INCONCLUSIVE, blind_spot
-    return Verdict(decision.status), decision.reason if decision.status == "pass" else why
-
-
-def not_measured(comparison: Comparison) -> str:
-    for tag in comparison.unmeasured_slices:
-        return f"no blocking evaluator scored the {tag} slice"
-    least = SMALLEST_GROUP if comparison.check is Check.CHANGE else 1
-    for rate in comparison.pass_rates:
-        if rate.blocking and rate.total >= least and not (rate.before or rate.after):
-            return f"no answer on either side passes {rate.evaluator}, so it gates nothing"
-    return ""
-
-
 def policy_gate(decision: Decision, comparison: Comparison | None, settings: Settings) -> Gate:
     if decision.ungated and settings.require_policy:
         return Gate(Verdict.FAIL, True, figures.POLICY_REQUIRED)
@@ -1058,77 +671,35 @@ def policy_gate(decision: Decision, comparison: Comparison | None, settings: Set
         return undecided(f"there is no migration policy; {figures.ADD_POLICY}", settings)
     if decision.ungated:
         return Gate(Verdict.INCONCLUSIVE, False, figures.GATE_OFF)
-    verdict, why = judgement(decision, comparison)
+    verdict, why = migration.judgement(decision, comparison)
     because = f": {why}" if why else ""
+    names = reasons.named(comparison) if comparison else ""
     if verdict is Verdict.FAIL:
-        return Gate(verdict, True, f"the gate failed{because}")
+        if (
+            comparison
+            and comparison.rulings
+            and not comparison.cut_short
+            and rule.is_chance(comparison.rulings)
+        ):
+            chance = f"the target's loss did not hold when asked again; at first{because}"
+            return Gate(Verdict.CONDITIONAL_PASS, False, reasons.joined(chance, names))
+        return Gate(verdict, True, reasons.joined(f"the gate failed{because}", names))
     if verdict is Verdict.INCONCLUSIVE:
         return undecided(why, settings)
     if verdict is Verdict.CONDITIONAL_PASS:
         return Gate(verdict, False, f"the gate passed, with caveats{because}")
-    return Gate(verdict, False, f"the gate passed: {why or 'the migration is within every budget'}")
-
-
-def change_gate(comparison: Comparison, settings: Settings) -> Gate:
-    """Are the answers worse than on the base?"""
-    assert comparison.decision
-    counts = figures.counts(comparison)
-    # Each evaluator by itself too, so that a small gain on one hides no loss on another.
-    nets = {"": comparison.net, **comparison.evaluator_nets}
-    dropped = [name for name, net in nets.items() if is_net_drop(net, settings.max_drop)]
-    verdict, why = judgement(comparison.decision, comparison)
-    blind_spot = not_measured(comparison)
-    if not comparison.compared:
-        return undecided("no blocking evaluator scored what changed", settings)
-    if settings.fail_on in DIFF_MODES:
-        fell = comparison.fallen_slices if settings.fail_on == "any-slice-regression" else ()
-        fails = fell or (comparison.worse and settings.fail_on == "regression")
-        verdict = Verdict.FAIL if fails else Verdict.INCONCLUSIVE if blind_spot else Verdict.PASS
-        why = f"slices that fell: {', '.join(fell[:5])}" if fell else "" if fails else blind_spot
-    elif verdict is not Verdict.FAIL and dropped:
-        where, allowed = dropped[0] and f" on {dropped[0]}", figures.percent(settings.max_drop)
-        verdict, why = Verdict.FAIL, f"a clear net drop{where}, over the max-drop of {allowed}"
-    elif verdict is Verdict.INCONCLUSIVE and not (comparison.worse or blind_spot):
-        verdict, why = Verdict.PASS, ""  # too few for the CLI's tests, but there is nothing to test
-    if why.startswith("regression rate is") and len({name for _, name in comparison.groups}) > 1:
-        why = why.replace(" is", " over all scores is", 1)
-    if verdict is Verdict.CONDITIONAL_PASS and not why:
-        why = "the drop is small but significant"
-    said = f"{counts}; {why}" if why else counts
-    if verdict is Verdict.INCONCLUSIVE:
-        return undecided(f"against the base, {said}", settings)
-    if verdict is Verdict.FAIL:
-        return Gate(verdict, True, f"worse than the base: {said}")
-    return Gate(verdict, False, f"within the limits against the base: {said}")
-
-
-def floor_gate(findings: Findings, settings: Settings) -> Gate | None:
-    floor, recorded = settings.min_pass_rate, findings.recorded
-    if floor is None or recorded is None:
-        return None
-    shares = [
-        (passed / rate.total, f"{passed} of {rate.total} answers of {model} pass {rate.evaluator}")
-        for rate in recorded.pass_rates
-        for model, passed in zip(recorded.models, (rate.before, rate.after), strict=True)
-        if rate.blocking
-    ]
-    if not shares:
-        return undecided("no evaluator gave a pass rate to hold to min-pass-rate", settings)
-    share, said = min(shares)
-    limit = f"the min-pass-rate of {figures.percent(floor)}"
-    if share < floor:
-        return Gate(Verdict.FAIL, True, f"under {limit}: only {said}")
-    return Gate(Verdict.PASS, False, f"{limit} is met: at worst, {said}")
+    return Gate(verdict, False, f"the gate passed: {why or 'the migration is within every limit'}")
 
 
 def nothing_compared(findings: Findings, settings: Settings) -> Gate:
     change = findings.change
-    if change and change.left_out:
-        return Gate(Verdict.SKIPPED, False, "")
     if not findings.comparisons:
         why = "one model, and no base to compare with or min-pass-rate to meet"
-        why = "this pull request changes nothing that the suite sends" if change else why
-        return Gate(Verdict.SKIPPED, False, f"nothing to judge: {why}")
+        if change:
+            why = "this pull request changes nothing that the suite sends"
+            why = why if change.sends_the_same else "no answer could be compared with the base's"
+        untested = (f"not tested: {note.text}" for note in (change.untested[:1] if change else ()))
+        return Gate(Verdict.SKIPPED, False, reasons.joined(f"nothing to judge: {why}", *untested))
     if change and change.sends_the_same and not findings.served_here:
         # It must be possible to merge what has no bearing on the suite.
         settings = replace(settings, require_verdict=False)
@@ -1136,15 +707,23 @@ def nothing_compared(findings: Findings, settings: Settings) -> Gate:
     return undecided(f"the answers have no {missing} and no min-pass-rate to meet", settings)
 
 
-def with_caveats(judged: Gate, change: Change | None) -> Gate:
-    """A pull request that moves the yardstick, or was not wholly compared, passes with a caveat."""
-    if not change or judged.verdict not in (Verdict.PASS, Verdict.SKIPPED):
+def with_caveats(judged: Gate, findings: Findings) -> Gate:
+    """An edit to the suite, or something that was not checked, passes only with a caveat."""
+    if judged.verdict not in (Verdict.PASS, Verdict.SKIPPED):
         return judged
-    caveats = [f"the yardstick changed: {note.text}" for note in change.yardstick[:1]]
-    caveats += [f"not compared with the base: {why}" for why in change.left_out[:1]]
+    caveats, change = [], findings.change
+    if change:
+        caveats += [f"the suite was edited: {note.text}" for note in change.suite_edits[:1]]
+        caveats += [f"some answers were left out: {note.text}" for note in change.left_out[:1]]
+    if findings.unchecked and findings.comparisons:
+        fix = "To have it checked, rename it to equals or contains, or add a rubric or a scorer."
+        caveats.append(f"nothing checks '{findings.unchecked}' under expected")
+        judged = replace(judged, fix=fix)
     if not caveats:
         return judged
-    return Gate(Verdict.CONDITIONAL_PASS, False, "; ".join(filter(None, [*caveats, judged.reason])))
+    return replace(
+        judged, verdict=Verdict.CONDITIONAL_PASS, reason=reasons.joined(judged.reason, *caveats)
+    )
 
 
 def undecided(why: str, settings: Settings) -> Gate:
@@ -1241,52 +820,6 @@ class Draft:
 
 def deserves_new_comment(result: SuiteResult) -> bool:
     return result.gate != SKIPPED and not isinstance(result.findings.problem, Stop)
-
-
-def record_acceptance(settings: Settings, context: Context) -> None:
-    """On the event's own commit, so that the next one is judged afresh though the label stays."""
-    label, login = context.labelled
-    github = github_api(context, OPENING_SECONDS)
-    if not (github and context.pull_number and label and is_accept_label(label, settings)):
-        return
-    try:
-        rights = github.get(f"{repo(context)}/collaborators/{quote(login, safe='')}/permission")
-        if rights.raw("permission") in ("admin", "write"):
-            statuses.post_status(github, context, statuses.acceptance(context.pull_number, login))
-        else:
-            runner.annotate("warning", f"{login} has no write access, so '{label}' accepts nothing")
-            # Or it would bring back an acceptance that was withdrawn.
-            statuses.post_status(github, context, statuses.no_acceptance(context.pull_number))
-    except RequestError as error:
-        runner.annotate(
-            "warning", f"could not record '{label}': {replies.failure(error, 'statuses')}"
-        )
-
-
-def is_accept_label(name: str, settings: Settings) -> bool:
-    return name.casefold() == settings.accept_label.casefold()
-
-
-def find_acceptance(settings: Settings, context: Context) -> str:
-    """Who accepted this commit's regressions, if the label is still on."""
-    number = context.pull_number or context.queued_pull
-    github = github_api(context, OPENING_SECONDS)
-    if not (settings.accept_label and number and github):
-        return ""
-    try:
-        pull = github.get(f"{repo(context)}/pulls/{number}")
-        if not any(
-            is_accept_label(label.raw("name"), settings) for label in pull.objects("labels")
-        ):
-            return ""
-        commit = context.commit if context.pull_number else pull["head"].raw("sha")
-        note = statuses.noted(
-            statuses.acceptance(number), statuses.list_statuses(github, context, commit)
-        )
-    except RequestError as error:
-        runner.warn(f"could not look for '{settings.accept_label}': {error}")
-        return ""
-    return note.description if note else ""
 
 
 def use_utf8() -> None:

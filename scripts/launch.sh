@@ -16,6 +16,7 @@ stop() {
 
 # setup-python leaves the job's environment alone, and so does not say where libpython is.
 libraries=${LD_LIBRARY_PATH:-}
+export EVALSHIFT_ACTION_JOB_LIBRARIES=$libraries
 if [[ $python == */bin/* ]]; then
   libraries="${python%/bin/*}/lib${libraries:+:$libraries}"
 fi

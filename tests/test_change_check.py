@@ -1,5 +1,6 @@
 """The pull request against its base, on the real CLI and a real git history."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import SOURCE, TARGET, completion, refusal
-from evalshift_ci.cli.run_files import read_rows
+
 from harness.job import CASES
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.reading import unfolded_lines
@@ -22,7 +23,7 @@ def counts(outcome):
 @pytest.mark.parametrize("hosted", ["true", "false"])
 @pytest.mark.parametrize("mode", ["policy", "regression", "any-slice-regression"])
 def test_prompt_break(job, pull, mode, hosted):
-    suite = read_rows(CASES / "prompt-break/base/golden.jsonl")
+    suite = list(map(json.loads, (CASES / "prompt-break/base/golden.jsonl").open()))
 
     def script(call):
         answer = next(r for r in suite if r["inputs"]["message"] in call.prompt)["expected"][

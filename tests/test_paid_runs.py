@@ -11,7 +11,7 @@ from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, Provider, by_keyword, completion, refusal
 from dev.stand_ins.server import Reply
 from dev.stand_ins.world import PROVIDER_KEY
-from evalshift_ci.cli.responses import is_served_here
+from evalshift_ci.compare.store import is_served_here
 from harness.job import PASSING
 from harness.pull import CITES, ONE_MODEL, prompt
 from harness.scenes import verdict

@@ -58,8 +58,8 @@ class PlanDenied(Refusal):
         self.upgrade_url = upgrade_url
 
 
-class Cancelled(BaseException):
-    """The runner cancelled the job. No `except Exception` may swallow it."""
+class Cancelled(KeyboardInterrupt):
+    """The runner cancelled the job. Neither `except Exception` nor asyncio swallows this kind."""
 
 
 CANCELLED = Stop("the job was cancelled", "Re-run it.")

@@ -16,6 +16,7 @@ _SETTING = re.compile(r"true|false|none|null|\d{1,7}", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]{8,})@")
 _FOLDABLE_LENGTH = 200
 _PIECE_LENGTH = 20
+_LONG_WORD = 12
 
 _NAME_KEY = re.compile(
     r".*_(ids?|name|path|at|model)|source|target|role|kind|name|scope|severity|status|verdict|test"
@@ -62,19 +63,24 @@ def redact(text: str, shortest: int = 0) -> str:
     return text
 
 
+def holds_secret(text: str) -> bool:
+    """A short word such as `password` may be a variable's value, but any answer can use it."""
+    return any(form in text for form in _forms if len(form) >= _LONG_WORD or not form.isalpha())
+
+
 def redact_name(name: str) -> str:
     """For a value that decides something. A short secret such as `fail` must not rewrite it."""
-    return redact(name, shortest=12)
+    return redact(name, shortest=_LONG_WORD)
 
 
 def scrub_directory(directory: Path) -> None:
     """Rewrite the run files that hold a secret, before anything is bundled or published."""
     for path in directory.iterdir():
-        if path.suffix in (".json", ".jsonl", ".html") and _holds_secret(path):
+        if path.suffix in (".json", ".jsonl", ".html") and _file_holds_secret(path):
             _scrub_file(path)
 
 
-def _holds_secret(path: Path) -> bool:
+def _file_holds_secret(path: Path) -> bool:
     needles = [form.encode(errors="replace") for form in _forms]
     with path.open("rb") as file:
         while block := file.read(1 << 20) + file.readline():

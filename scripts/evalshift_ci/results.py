@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from pathlib import Path
 
 from evalshift_ci.errors import ActionError, Incomplete
+from evalshift_ci.rule import Ruling
+from evalshift_ci.scores import WHOLE_ANSWER, Check, Kind, Note, Passing
 
 OVERALL = "overall"
+APPLICATION = "the application"  # stands where a model would, for a prompt that is a command
 COST, LATENCY = CALL_BUDGETS = "max_cost_increase", "max_latency_increase"
 
 
@@ -30,6 +32,8 @@ class Gate:
     verdict: Verdict
     blocks: bool
     reason: str
+    fix: str = field(default="", compare=False)  # A status has no room for it.
+    accepted_by: str = field(default="", compare=False)
 
     @property
     def severity(self) -> tuple[bool, int]:
@@ -137,21 +141,23 @@ class Decision:
 NO_POLICY = Decision("inconclusive", "none")
 
 
-class Check(StrEnum):
-    MIGRATION = "migration"  # the source model against the target
-    CHANGE = "change"  # the base against the pull request
-    ALONE = "alone"  # one model's answers, with nothing to set them against
+class Purpose(StrEnum):
+    """What a comparison sets side by side."""
 
+    CHANGE = "change"  # the base and the pull request
+    MIGRATION = "migration"  # the source model and the target
+    ALONE = "alone"  # one model's answers, for a floor or a push
+    NO_BASE = "no base"  # the answers of prompts that have nothing to be compared with
+    ADDED = "added"  # the answers to new examples
 
-class Fault(StrEnum):
-    ERROR = "errored"
-    CUT_OFF = "were cut off"
-    EMPTY = "came back empty"
+    @property
+    def has_two_sides(self) -> bool:
+        return self in (Purpose.CHANGE, Purpose.MIGRATION)
 
 
 @dataclass(frozen=True)
 class Tally:
-    """How many of one model's calls, or one blocking evaluator's pairs, gave no result."""
+    """How many of one model's calls, or one blocking check's scores, gave no result."""
 
     what: str
     failed: int
@@ -172,48 +178,42 @@ class Spend:
     live_usd: float = 0.0
     replayed_calls: int = 0
     replayed_usd: float = 0.0
+    commands: int = 0  # runs of an application, whose cost is not known
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(*(value + vars(other)[name] for name, value in vars(self).items()))
 
 
 @dataclass(frozen=True)
-class Note:
-    """`quoted` is text from the prompts or the suite, and is withheld wherever examples are."""
+class Evidence:
+    """One example as the report shows it."""
 
-    text: str
-    quoted: str = ""
-
-
-@dataclass(frozen=True)
-class Example:
     id: str
-    evaluator: str
-    rule: Note
-    before_score: float
-    after_score: float
+    description: str
+    reason: Note
     input: str
     before: str
     after: str
+    is_new_question: bool = False  # the two sides were asked different things
 
 
 @dataclass(frozen=True)
-class Split:
-    worse: int
-    better: int
-    total: int
+class CheckRow:
+    """How one prompt did under one check. `passing` counts first answers, the rest examples."""
 
+    prompt: str
+    check: Check
+    examples: int
+    passing: Passing
+    worse: int = 0
+    better: int = 0
 
-@dataclass(frozen=True)
-class PassRate:
-    """How many of each side's first answers pass an evaluator that scores them by themselves."""
-
-    evaluator: str
-    before: int
-    after: int
-    total: int
-    blocking: bool
-    of_expected_tools: bool = False
+    @property
+    def gates_nothing(self) -> bool:
+        """No answer passes it, so none can get worse."""
+        has_pass_rate = self.check.blocking and self.check.kind is Kind.PASS_FAIL
+        moved = self.passing.before or self.passing.after or self.worse or self.better
+        return has_pass_rate and not (moved or self.check.is_assertion)
 
 
 @dataclass(frozen=True)
@@ -227,36 +227,56 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Recheck:
-    asked: int
-    held: int
-    unstable: tuple[str, ...]
+class Migration:
+    """The CLI's analysis of a migration. In `budgets`, a slice counts only its own examples."""
+
+    decision: Decision | None = None
+    on_quality: Decision | None = None  # with no slice, cost or latency held against the run
+    budgets: tuple[Budget, ...] = ()
+    unmeasured_slices: tuple[str, ...] = ()
+    first_rows: tuple[CheckRow, ...] = ()  # as they were before anything was asked again
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two sides' answers as the CLI judged them. In `budgets`, a slice counts only its own."""
+    """Two sides' answers, or one side's. Examples are named by their ids."""
 
-    check: Check
+    purpose: Purpose
     models: tuple[str, str]
-    directory: Path
-    decision: Decision | None = None
-    on_quality: Decision | None = None  # with no slice, cost or latency held against the run
-    budgets: tuple[Budget, ...] = ()
-    usage: Mapping[str, Mapping[str, Usage]] = field(default_factory=dict)  # by scope and budget
-    unmeasured_slices: tuple[str, ...] = ()
     compared: int = 0
-    worse: tuple[tuple[str, str], ...] = ()  # by prompt and example
-    better: int = 0
-    net: Split = Split(0, 0, 0)
-    evaluator_nets: Mapping[str, Split] = field(default_factory=dict)
+    planned: int = 0  # how many there would have been, after an early stop
     is_whole_suite: bool = True
-    groups: Mapping[tuple[str, str], Split] = field(default_factory=dict)  # by prompt and evaluator
-    fallen_slices: tuple[str, ...] = ()
-    pass_rates: tuple[PassRate, ...] = ()
+    passing: Passing = Passing()  # the examples that pass every pass/fail check
+    worse: tuple[str, ...] = ()
+    better: tuple[str, ...] = ()
+    by_chance: tuple[str, ...] = ()  # worse at first, but not when asked again
+    failing: tuple[str, ...] = ()
+    changed_answers: int = 0
+    asked_again: int = 0
+    rows: tuple[CheckRow, ...] = ()
+    idle_checks: tuple[str, ...] = ()  # blocking, and they scored nothing
+    rulings: tuple[Ruling, ...] = ()
+    cut_short: Incomplete | None = None  # why asking again did not finish
+    unanswered: int = 0  # pairs to which the first side gave no whole answer
     tallies: tuple[Tally, ...] = ()
-    examples: tuple[Example, ...] = ()
-    recheck: Recheck | None = None
+    evidence: tuple[Evidence, ...] = ()
+    sample: Evidence | None = None  # one answer that changed
+    usage: Mapping[str, Usage] = field(default_factory=dict)
+    migration: Migration = Migration()
+
+    @property
+    def own_rows(self) -> list[CheckRow]:
+        """Those of the suite's own checks."""
+        return [row for row in self.rows if row.check is not WHOLE_ANSWER]
+
+    @property
+    def pass_rates(self) -> dict[Check, Passing]:
+        """For each pass/fail check, over all the prompts."""
+        rates: dict[Check, Passing] = {}
+        for row in (row for row in self.own_rows if row.check.kind is Kind.PASS_FAIL):
+            so_far = rates.get(row.check, Passing())
+            rates[row.check] = Passing(*map(sum, zip(so_far, row.passing, strict=True)))
+        return rates
 
 
 @dataclass(frozen=True)
@@ -265,14 +285,12 @@ class Change:
 
     base: str
     sent: tuple[Note, ...] = ()
-    yardstick: tuple[Note, ...] = ()
-    added: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()
-    is_new: bool = False
-
-    @property
-    def sends_the_same(self) -> bool:
-        return not (self.sent or self.left_out or self.is_new)
+    suite_edits: tuple[Note, ...] = ()  # those that could let worse answers pass
+    added: tuple[Note, ...] = ()
+    left_out: tuple[Note, ...] = ()
+    untested: tuple[Note, ...] = ()  # edits that reach no model
+    files: tuple[str, ...] = ()  # for an application, the files that differ
+    sends_the_same: bool = False
 
 
 @dataclass(frozen=True)
@@ -299,7 +317,7 @@ class Findings:
     spend: Spend = Spend()
     warnings: tuple[str, ...] = ()
     accepted_by: str = ""
-    is_cut_short: bool = False  # it has a verdict, but asking again did not finish
+    unchecked: str = ""  # a key under `expected` that nothing reads
     run_url: str = ""
     run_id: str = ""
     diff: Diff | None = None
@@ -316,11 +334,12 @@ class Findings:
     @property
     def recorded(self) -> Comparison | None:
         """The run that is pushed, and left in the workspace."""
-        return next((c for c in self.comparisons if c.check is not Check.CHANGE), None)
+        own = (c for c in self.comparisons if c.purpose in (Purpose.MIGRATION, Purpose.ALONE))
+        return next((c for c in own if APPLICATION not in c.models), None)
 
     @property
     def changes(self) -> list[Comparison]:
-        return [c for c in self.comparisons if c.check is Check.CHANGE]
+        return [c for c in self.comparisons if c.purpose is Purpose.CHANGE]
 
     @property
     def diff_url(self) -> str:
@@ -340,8 +359,8 @@ class SuiteResult:
     def leading(self) -> Comparison | None:
         """The comparison that explains the verdict best."""
         ranked = (
-            ((gate.severity if gate else (False, 0), len(comparison.worse)), comparison)
-            for comparison, gate in zip(self.findings.comparisons, self.gates, strict=False)
+            ((gate.severity if gate else (False, 0), c.purpose is Purpose.CHANGE, len(c.worse)), c)
+            for c, gate in zip(self.findings.comparisons, self.gates, strict=False)
         )
         return max(ranked, key=lambda entry: entry[0], default=(None, None))[1]
 

@@ -4,16 +4,20 @@ import re
 import secrets
 import signal
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import FrameType
 
 from evalshift_ci.errors import Cancelled
 from evalshift_ci.redaction import learn_secrets, redact
 
 SUMMARY_LIMIT = 1_000_000
+PROGRESS_SECONDS = 10.0
 
 _OUTPUTS, _SUMMARY = "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f]")
+_CLEAR_LINE = "\r\x1b[K"
 _files: dict[str, str] = {}
 _in_terminal = False
 
@@ -33,7 +37,40 @@ def harmless(text: str) -> str:
 
 
 def log(text: str) -> None:
-    print(harmless(text), file=sys.stderr if _in_terminal else sys.stdout, flush=True)
+    stream = sys.stderr if _in_terminal else sys.stdout
+    print(_CLEAR_LINE * _has_bar() + harmless(text), file=stream, flush=True)
+
+
+def _has_bar() -> bool:
+    return _in_terminal and sys.stderr.isatty()
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[float], None]]:
+    """Yields what to call after each item, with the dollars spent. A terminal gets a bar."""
+    done, last_shown, has_bar = 0, time.monotonic(), _has_bar()
+
+    def show(spent: float) -> None:
+        said = f"{title}: {done:,} of {total:,} done, ${spent:.4f} spent"
+        if has_bar:
+            filled = "█" * (20 * done // max(total, 1))
+            print(f"{_CLEAR_LINE}{filled:░<20} {said}", end="", file=sys.stderr, flush=True)
+        else:
+            log(said)
+
+    def advance(spent: float) -> None:
+        nonlocal done, last_shown
+        done += 1
+        if done == total or time.monotonic() - last_shown >= (0.1 if has_bar else PROGRESS_SECONDS):
+            last_shown = time.monotonic()
+            show(spent)
+
+    if has_bar:
+        show(0)
+    try:
+        yield advance
+    finally:
+        print(_CLEAR_LINE * has_bar, end="", file=sys.stderr, flush=True)
 
 
 def warn(text: str) -> None:

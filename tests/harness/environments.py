@@ -14,17 +14,6 @@ from evalshift_ci.cli import install
 from evalshift_ci.cli.uv import pinned_cli_version
 
 PIN = pinned_cli_version()
-# What the helper asks by itself, and what that imports.
-LIBRARIES = (
-    "yaml",
-    "jsonschema",
-    "jsonschema_specifications",
-    "referencing",
-    "rpds",
-    "attr",
-    "attrs",
-    "typing_extensions.py",
-)
 OLDER_PINS = ("0.14.0",)
 
 
@@ -42,19 +31,14 @@ def installed(version=PIN):
 
 @contextmanager
 def warm_environment():
-    """An environment whose entry point reaches the real CLI through `warm_cli`."""
+    """An environment that reaches the real CLI through `warm_cli`."""
     real, script = installed(), Path(__file__).with_name("warm_cli.py")
     with tempfile.TemporaryDirectory() as folder:
         address, directory = f"{folder}/socket", Path(folder, f"cli-{PIN}")
-        for library in LIBRARIES:
-            copy = shutil.copytree if (real / library).is_dir() else shutil.copy
-            copy(real / library, directory / library)
+        directory.mkdir()
         shutil.copy(script, directory)
         (directory / "address").write_text(address)
-        metadata = directory / "warm-1.dist-info"
-        metadata.mkdir()
-        (metadata / "METADATA").write_text("Name: warm\nVersion: 1\n")
-        (metadata / "entry_points.txt").write_text("[console_scripts]\nevalshift = warm_cli:app\n")
+        (directory / "warm.pth").write_text("import warm_cli; warm_cli.hand_over()\n")
         install.mark_complete(directory, PIN)
         command = [sys.executable, "-I", "-S", "-u", "-X", "utf8", script]
         variables = machine_environment() | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HOME": folder}

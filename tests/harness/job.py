@@ -20,6 +20,7 @@ CASES = ROOT / "tests" / "cases"
 QUICK_RETRIES = {
     "evalshift_ci.remote.transport.BACKOFF_SECONDS": [0.01, 0.01, 0.01],
     "evalshift_ci.remote.transport.RATE_LIMIT_SECONDS": 0.01,
+    "evalshift_ci.compare.pacing.OUTAGE_WAITS": [0.01, 0.01, 0.01],
     "evalshift_action.PUSH_BACKOFF_SECONDS": [0.01, 0.01],
     "evalshift_ci.remote.comments.STAGGER_SECONDS": 0.01,
 }

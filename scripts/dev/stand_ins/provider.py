@@ -1,7 +1,8 @@
 """An OpenAI-compatible endpoint whose answers are scripted. It is not a language model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from dev.stand_ins.server import Reply, Request, Server
 
@@ -14,6 +15,7 @@ class Call:
     prompt: str
     offers_tools: bool
     key: str
+    body: Any = field(default=None, compare=False, repr=False)
 
 
 def completion(text: str | None, tool: str = "", finish_reason: str = "stop") -> Reply:
@@ -53,7 +55,7 @@ class Provider(Server):
     def answer(self, request: Request) -> Reply:
         body = request.json
         key = request.headers.get("authorization", "").removeprefix("Bearer ")
-        call = Call(body["model"], str(body["messages"][-1]["content"]), "tools" in body, key)
+        call = Call(body["model"], str(body["messages"][-1]["content"]), "tools" in body, key, body)
         self.calls.append(call)
         reply = self.script(call)
         if reply.status == 200:

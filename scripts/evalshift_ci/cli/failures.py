@@ -4,27 +4,31 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from evalshift_ci.cli.process import Finished
 from evalshift_ci.errors import ActionError, Incomplete, Refusal
 from evalshift_ci.redaction import redact
 from evalshift_ci.remote.hosted import KEY_ADVICE, SUSPENDED_ADVICE, missing_permission
 from evalshift_ci.results import Tally
 
+# An error that starts with this is a command's. Its first line is ours, and the rest is stderr.
+OF_A_COMMAND = "command: "
+
 _REJECTED_KEY = "the provider rejected the API key"
 _RATE_LIMIT = "the provider's rate limit or quota was reached"
 _OUTAGE = "the provider could not be reached or failed"
 _UNTRUSTED = "the provider's certificate is not trusted"
-_NO_KEY = "missing API key"
+_NO_PACKAGE = "the provider needs a package that is not installed"
+_QUOTED_CHARACTERS = 400
 _UNKNOWN = "an error that the action does not know"
+_SPENT = r"insufficient.(quota|balance|credit)|credit balance|usage limit|budget has|current quota"
 # By litellm's name for the error, which comes before the provider's own text and its numbers.
 _PROVIDER_CAUSES = (
     (
-        r"RateLimitError|quota|credit balance|insufficient (balance|credit)|usage limit|budget has",
+        rf"RateLimitError|quota|{_SPENT}",
         _RATE_LIMIT,
         "Lower defaults.concurrency or raise the quota, then re-run the job.",
     ),
     (
-        r"AuthenticationError|PermissionDenied|(incorrect|invalid).{0,9}api.key|api key not valid",
+        r"AuthenticationError|(incorrect|invalid).{0,9}api.key|api key not valid",
         _REJECTED_KEY,
         "Replace the provider key in the job's secrets, then re-run the job.",
     ),
@@ -35,27 +39,28 @@ _PROVIDER_CAUSES = (
     ),
     (
         r"No module named|Google Cloud SDK not found",
-        "the provider needs a package that is not installed",
+        _NO_PACKAGE,
         "Name it under 'extra-packages'. Vertex AI needs google-auth.",
     ),
     (
         r"output truncated",
-        "answers were cut off at the token cap",
+        "the answer was cut off at the token cap",
         "Raise defaults.max_tokens, or the prompt's max_tokens.",
     ),
     (
         r"^empty answer",
-        "answers were filtered, or had neither text nor a tool call",
+        "the answer was empty or filtered",
         "Check the provider's content filter. A reasoning model may need more max_tokens.",
     ),
     (
         r"ContextWindow|context.length",
-        "prompts were too long for the model",
+        "the prompt was too long for the model",
         "Shorten those examples, or choose a model with a larger context.",
     ),
     (
-        r"NotFoundError|model_not_found|model.{0,80}(does not exist|not found|decommissioned)",
-        "the provider does not know the model",
+        r"NotFoundError|PermissionDenied|model_not_found"
+        r"|model.{0,80}(does not exist|not found|decommissioned)",
+        "the provider does not know the model, or does not offer it to this key",
         "Check the model names in the config, and the provider's base URL.",
     ),
     (
@@ -68,18 +73,8 @@ _PROVIDER_CAUSES = (
         _OUTAGE,
         "Check its status and base URL, then re-run the job.",
     ),
-    (r"evaluator error", "an evaluator failed", "Check its settings and its judge model."),
+    (r"evaluator error", "a judge or an evaluator failed", "Check its settings and its model."),
     (r"", _UNKNOWN, "Run the suite locally to see each error."),
-)
-_CLI_FIXES = (
-    ("UTF-8 BOM", "Save the suite as UTF-8 without a byte order mark."),
-    ("UnicodeDecodeError", "Save the suite and the prompts as UTF-8."),
-    (_NO_KEY, "Set that variable. In a workflow, pass it from a secret, in env:."),
-    (
-        "scores.jsonl is empty",
-        "A suite with evaluators of its own must be selected by 'suite-name'.",
-    ),
-    ("toolset sidecar", "Commit .evalshift/toolsets/, at the root or beside the config."),
 )
 _FRAME = "│╭╮╰╯┌┐└┘─✗ "  # Windows gets square corners
 _REFUSED_FOR_GOOD = re.compile(
@@ -87,73 +82,87 @@ _REFUSED_FOR_GOOD = re.compile(
 )
 
 
-def _diagnosis(error: str) -> tuple[str, str]:
+def diagnosis(error: str) -> tuple[str, str]:
+    """The cause and the fix, in our words."""
+    if error.startswith(OF_A_COMMAND):
+        cause = error.removeprefix(OF_A_COMMAND).partition("\n")[0]
+        return cause, "Run it by hand on that example."
     return next((c, fix) for sign, c, fix in _PROVIDER_CAUSES if re.search(sign, error, re.I))
 
 
-def lasting_cause(error: str) -> str:
-    """Empty for an error that asking again may cure."""
-    cause, _ = _diagnosis(error)
-    return "" if cause in (_RATE_LIMIT, _OUTAGE, _UNKNOWN) else cause
+def quoted(error: str) -> str:
+    """The provider's or the command's own words."""
+    said = error.partition("\n")[2] if error.startswith(OF_A_COMMAND) else error
+    return redact(said)[:_QUOTED_CHARACTERS]
 
 
-def stalled(minutes: float) -> Incomplete:
-    cause = f"no call finished for {minutes:g} minutes (stall-minutes), so the run was stopped"
-    return Incomplete(cause, "Check the provider's status, then re-run the job.", repeats=True)
+def may_pass(error: str) -> bool:
+    """Whether the same call may work a moment later."""
+    return diagnosis(error)[0] in (_RATE_LIMIT, _OUTAGE, _UNKNOWN)
 
 
-def over_cap(spent: float, cap: float, missing: str) -> Incomplete:
-    cause = (
-        f"stopped at ${spent:.4f} of live spend, over defaults.max_cost_usd of ${cap:g}, "
-        f"with {missing} to go"
+def is_bad_key(error: str) -> bool:
+    return diagnosis(error)[0] == _REJECTED_KEY
+
+
+def is_rejection(error: str) -> bool:
+    """Whether it is about the request, and not about the provider or the job's setup."""
+    return not may_pass(error) and diagnosis(error)[0] not in (
+        _REJECTED_KEY,
+        _UNTRUSTED,
+        _NO_PACKAGE,
     )
+
+
+def is_spent_quota(error: str, is_told_to_wait: bool) -> bool:
+    """Gemini uses the same words for a limit per minute, but then says how long to wait."""
+    return "PerDay" in error or (not is_told_to_wait and bool(re.search(_SPENT, error, re.I)))
+
+
+def spent_quota(model: str, error: str) -> Incomplete:
+    fix = "Add credit or raise the quota, then re-run the job."
+    return Incomplete(
+        f"the provider's quota for {model} is used up", fix, quoted(error), repeats=True
+    )
+
+
+def stalled(minutes: float, rate_limit: str = "") -> Incomplete:
+    cause = f"no call finished for {minutes:g} minutes (stall-minutes), so the run was stopped"
+    fix = "Check the provider's status, then re-run the job."
+    if rate_limit:
+        cause = f"the provider's rate limit did not lift within {minutes:g} minutes (stall-minutes)"
+        fix = "Raise the limit or stall-minutes, then re-run the job."
+    return Incomplete(cause, fix, quoted(rate_limit), repeats=True)
+
+
+def over_cap(spent: float, cap: float) -> Incomplete:
+    cause = f"stopped at ${spent:.4f} of live spend, over defaults.max_cost_usd of ${cap:g}"
     return Incomplete(cause, "Raise defaults.max_cost_usd, or shrink the suite.")
-
-
-def unknown_cli(cause: str) -> ActionError:
-    fix = "Leave out 'evalshift-version' to use the CLI that this action was tested with."
-    return ActionError(f"this CLI release cannot be used: {cause}", fix)
 
 
 def too_many_errors(tallies: Sequence[Tally], limit: float, note: str = "") -> Incomplete:
     worst = max(tallies, key=lambda tally: tally.failed_share)
-    cause, fix = _diagnosis(worst.commonest_error)
+    cause, fix = diagnosis(worst.commonest_error)
     # Every suite uses the same models, so a dead key would waste the other model's calls again.
     repeats = cause == _REJECTED_KEY and worst.failed == worst.total
     return Incomplete(
         f"{worst}, over the max-error-rate of {limit * 100:g}%{note}; commonest cause: {cause}",
         fix,
-        worst.commonest_error,
+        quoted(worst.commonest_error),
         repeats,
     )
 
 
-def cli_reason(finished: Finished) -> str:
+def _cli_reason(lines: Sequence[str]) -> str:
     """The CLI's output from its first error mark on, without the frame it draws."""
-    marks = [i for i, line in enumerate(finished.lines) if line.lstrip().startswith(tuple("✗╭┌"))]
-    told = list(finished.lines)[marks[0] if marks else -3 :]
+    marks = [i for i, line in enumerate(lines) if line.lstrip().startswith(tuple("✗╭┌"))]
+    told = list(lines)[marks[0] if marks else -3 :]
     return redact("\n".join(filter(None, (line.strip(_FRAME) for line in told[:12]))))[:1500]
 
 
-def _command_failed(finished: Finished, arguments: Sequence[str]) -> str:
-    shown = arguments[: arguments.index("--runs-base")] if "--runs-base" in arguments else arguments
-    return f"command failed ({finished.code}): {shlex.join(['evalshift', *shown])}"
-
-
-def cli_failure(finished: Finished, arguments: Sequence[str]) -> ActionError:
-    reason = cli_reason(finished)
-    default = "Correct what the CLI reports. The same command shows it on your machine."
-    fix = next((fix for sign, fix in _CLI_FIXES if sign in reason), default)
-    return ActionError(_command_failed(finished, arguments), fix, reason)
-
-
-def lacks_key(error: ActionError) -> bool:
-    return _NO_KEY in error.evidence
-
-
-def push_refusal(finished: Finished) -> Refusal | None:
+def push_refusal(lines: Sequence[str]) -> Refusal | None:
     """The answer to a push, if sending it again would only get the same one."""
-    reason = cli_reason(finished)
+    reason = _cli_reason(lines)
     if "needs a paid plan" in reason:
         upgrade = re.search(r"Upgrade: \S+", reason)
         cause = "the EvalShift plan does not cover this push (HTTP 402)"
@@ -172,10 +181,12 @@ def push_refusal(finished: Finished) -> Refusal | None:
     return None
 
 
-def is_rate_limit(finished: Finished) -> bool:
-    return bool(re.search(r"HTTP 429|rate.limit|too many requests", cli_reason(finished), re.I))
+def is_rate_limit(lines: Sequence[str]) -> bool:
+    return bool(re.search(r"HTTP 429|rate.limit|too many requests", _cli_reason(lines), re.I))
 
 
-def push_failure(finished: Finished, arguments: Sequence[str]) -> ActionError:
+def push_failure(lines: Sequence[str], arguments: Sequence[str]) -> ActionError:
     fix = "The run is in .evalshift/runs. Deal with what the push reports, then re-run the job."
-    return ActionError(_command_failed(finished, arguments), fix, cli_reason(finished))
+    return ActionError(
+        f"command failed (1): {shlex.join(['evalshift', *arguments])}", fix, _cli_reason(lines)
+    )

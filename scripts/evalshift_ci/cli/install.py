@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from evalshift_ci.cli.process import Cli
 from evalshift_ci.cli.uv import CLI_LOCK, CLI_REQUIREMENT, LOCKS, Uv, fetch_uv, pinned_cli_version
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import ActionError, Stop
+from evalshift_ci.job.lock import locked
 
 IMPORTED_FILES = LOCKS / "cli-imports.txt"
 COMPLETE = "complete"
@@ -51,7 +52,7 @@ _REQUIREMENT = re.compile(
 _ARCHIVE = re.compile(r".*\.(whl|zip|tar|t[gbxl]z|gz|bz2|xz|lz|lzma|zst)", re.IGNORECASE)
 
 
-def check_python(version: str) -> None:
+def check_python(version: str, is_local: bool = False) -> None:
     """Stops where the lock has no wheels. Another `version` of the CLI may find its own."""
     if version != pinned_cli_version():
         return
@@ -69,9 +70,11 @@ def check_python(version: str) -> None:
         found = f"Python {sys.version_info[0]}.{sys.version_info[1]}"
     else:
         return
+    in_job = f'Remove \'python-version\', or set it to a version from "3.11" to "{newest}".'
+    here = f"Install this command with one of those, as uv tool install --python {newest} does."
     raise Stop(
         f"evalshift {version} cannot be installed on {found}: it needs CPython 3.11 to {newest}",
-        f'Remove \'python-version\', or set it to a version from "3.11" to "{newest}".',
+        here if is_local else in_job,
     )
 
 
@@ -241,15 +244,22 @@ def _unused_folders(directory: Path, version: str) -> Iterator[Path]:
 
 
 @contextmanager
-def finishing(directory: Path, version: str, extras: Sequence[str] = ()) -> Iterator[None]:
-    """Compiles and trims a new environment while the caller is already using it."""
-    compilers = _start_compilers(directory)
+def finishing(
+    directory: Path, version: str, extras: Sequence[str] = (), lock: ExitStack | None = None
+) -> Iterator[None]:
+    """Compiles and trims a new environment while the caller is using it, then closes `lock`."""
+    compilers, is_over = _start_compilers(directory), threading.Event()
 
     def finish() -> None:
-        for compiler in compilers:
-            compiler.wait()
-        for folder in list(_unused_folders(directory, version)):
-            shutil.rmtree(folder, ignore_errors=True)
+        with lock or ExitStack():
+            for compiler in compilers:
+                compiler.wait()
+            for folder in list(_unused_folders(directory, version)):
+                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # An environment that is not marked is only not cached.
+                if not is_over.is_set():
+                    mark_complete(directory, version, extras)
+                    runner.set_outputs({"built-cli": "true"})
         # No job waits for this: the runner empties its temporary folder of what is left.
         threading.Thread(target=remove_uv, args=(directory,), daemon=True).start()
 
@@ -258,10 +268,8 @@ def finishing(directory: Path, version: str, extras: Sequence[str] = ()) -> Iter
     try:
         yield
         finisher.join()
-        with suppress(OSError):  # an environment that is not marked is only not cached
-            mark_complete(directory, version, extras)
-            runner.set_outputs({"built-cli": "true"})
     finally:
+        is_over.set()
         for compiler in compilers:
             compiler.kill()
 
@@ -272,14 +280,14 @@ def start_cli(
     variables: Mapping[str, str],
     afterwards: ExitStack,
     extras: Sequence[str] = (),
-    is_needed: Callable[[], bool] = lambda: True,
 ) -> None:
     """Takes the environment that a cache restored, or else builds one."""
-    if (cli.directory / COMPLETE).is_file() and is_needed():
-        cli.start()  # its import takes longer than the check beside it
-    if not is_complete(cli.directory, version, extras):
-        cli.stop()
-        install(cli.directory, version, variables, extras)
-        afterwards.enter_context(finishing(cli.directory, version, extras))
-        if is_needed():
+    with ExitStack() as lock:
+        lock.enter_context(locked(cli.directory, "another command's install"))
+        if (cli.directory / COMPLETE).is_file():
+            cli.start()  # Its import takes longer than the check beside it.
+        if not is_complete(cli.directory, version, extras):
+            cli.stop()
+            install(cli.directory, version, variables, extras)
+            afterwards.enter_context(finishing(cli.directory, version, extras, lock.pop_all()))
             cli.start()

@@ -1,159 +1,152 @@
-"""Starts, relays and stops the CLI."""
+"""Starts and stops the CLI's process, and sends it requests."""
 
+import asyncio
 import json
-import math
-import os
-import queue
 import re
-import secrets
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from evalshift_ci import runner
+from evalshift_ci.errors import ActionError
+from evalshift_ci.redaction import redact
 
 HOST = Path(__file__).resolve().with_name("host.py")
-WATCH_SECONDS = 0.05
-KEPT_LINES = 400
 
-# The runner's command files, our credentials, and switches that would colour piped output.
-_WITHHELD = re.compile(
-    r"INPUT_.*|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)|ACTIONS_RUNTIME_TOKEN"
-    r"|EVALSHIFT_(TOKEN|HOST|ACTION_.*)|FORCE_COLOR|TTY_COMPATIBLE"
-)
-_NAMES_A_FILE = re.compile(r".*(CREDENTIALS|_FILE|_BUNDLE|_CERTIFICATE|_CERT_DIR)")
 _WARNING = re.compile(r"⚠|model \S+ |\S+ will not receive ")
-
-
-@dataclass(frozen=True)
-class Finished:
-    """`lines` are the end of the output, not yet redacted."""
-
-    code: int
-    lines: Sequence[str]
-
-
-def job_environment(variables: Mapping[str, str], github_token: str) -> dict[str, str]:
-    """The job's environment, less what is the action's own."""
-
-    def holds_github_token(name: str, value: str) -> bool:
-        # A job may hand that token to a model provider on purpose, as GITHUB_API_KEY.
-        return bool(github_token) and value.strip() == github_token and "API_KEY" not in name
-
-    def as_passed(name: str, value: str) -> str:
-        if name.endswith("API_KEY") and value != value.strip():
-            runner.warn(f"{name} has a line break or a space around it, which is left out")
-            return value.strip()
-        # Some commands run in another folder.
-        is_path = _NAMES_A_FILE.fullmatch(name) and os.path.exists(value)
-        return os.path.abspath(value) if is_path else value
-
-    return {
-        name: as_passed(name, value)
-        for name, value in variables.items()
-        if not _WITHHELD.fullmatch(name) and not holds_github_token(name, value)
-    }
+_OTHER_VERSION = "If 'evalshift-version' is set, leave it out. Otherwise re-run the job."
 
 
 class Cli:
-    """One CLI process for all commands, started again only after it was stopped."""
+    """One process for the whole job. Each method of `engine.Engine` can be called by its name."""
 
     def __init__(self, directory: Path, environment: Mapping[str, str]) -> None:
         self.directory = directory
         self._environment = environment
-        self._process: subprocess.Popen[str] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+        self._numbers = count()
+        self._waiting: dict[int, tuple[bytes, Future[Any]]] = {}
+        self._opening = b""  # A new process has to be told the project again.
+        self._has_crashed = False
         self._warned: set[str] = set()
-        self._output: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
-    def start(self) -> "subprocess.Popen[str]":
+    def start(self) -> None:
         """Returns at once, so that other work overlaps the import."""
-        if self._process is None:
-            self._process = subprocess.Popen(
+        with self._lock:
+            if self._process:
+                return
+            process = self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-u", "-X", "utf8", HOST, self.directory],
                 env=self._environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
+                stderr=subprocess.PIPE,
             )
-            self._output = queue.SimpleQueue()
-            reader = threading.Thread(target=_read, args=(self._process.stdout, self._output))
-            reader.daemon = True
-            reader.start()
-        return self._process
+            threading.Thread(target=self._read_replies, args=(process,), daemon=True).start()
+            self._write(self._opening)
 
-    def run(
-        self,
-        arguments: Sequence[str],
-        *,
-        cwd: Path | None = None,
-        variables: Mapping[str, str] | None = None,
-        watch: Callable[[], None] = lambda: None,
-        relay: bool = False,
-        seconds: float = math.inf,
-    ) -> Finished:
-        """Runs one command. If `watch` raises or the job is cancelled, the CLI is killed.
-
-        The log gets its warnings, each once, or with `relay` all of its output.
-        """
-        process = self.start()
-        end = secrets.token_hex(16)
-        lines: deque[str] = deque(maxlen=KEPT_LINES)
-        deadline = time.monotonic() + seconds
-        folder = str(cwd or Path.cwd())
-        request = {"arguments": arguments, "cwd": folder, "variables": variables or {}, "end": end}
+    def call(self, method: str, seconds: float | None = None, /, **arguments: object) -> Any:
+        """Waits for the result. After `seconds` it stops the CLI and raises TimeoutError."""
         try:
-            with suppress(OSError):  # it died while starting, and its output says why
-                print(json.dumps(request), file=process.stdin, flush=True)
-            while time.monotonic() < deadline:
-                watch()
-                try:
-                    line = self._output.get(timeout=WATCH_SECONDS)
-                except queue.Empty:
-                    continue
-                if line is None:
-                    return Finished(self.stop(), lines)
-                text, ended, code = line.partition(end)
-                if text := text.rstrip():
-                    lines.append(text)
-                    if relay or self._is_new_warning(text):
-                        runner.log(text)
-                if ended:
-                    return Finished(int(code.split()[0]), lines)
-            return Finished(self.stop(), [*lines, f"timed out after {seconds:g} s"])
-        except BaseException:
+            return self.send(method, **arguments)[1].result(seconds)
+        except TimeoutError:
             self.stop()
             raise
 
-    def _is_new_warning(self, line: str) -> bool:
-        kind = re.sub(r"[\d.]+", "", line)
-        if not _WARNING.match(line) or kind in self._warned:
-            return False
-        self._warned.add(kind)
-        return True
+    async def later(self, method: str, /, **arguments: object) -> Any:
+        number, reply = self.send(method, **arguments)
+        try:
+            return await asyncio.wrap_future(reply)
+        except asyncio.CancelledError:
+            with self._lock:
+                self._waiting.pop(number, None)
+                self._write(_line(number, "cancel", {}))
+            raise
 
-    def stop(self) -> int:
-        """Kills it: every paid response is already on disk. Returns an exit code, never 0."""
-        if self._process is None:
-            return 1
-        process, self._process = self._process, None
-        process.kill()
-        with suppress(OSError):
-            if process.stdin:
-                process.stdin.close()
-        return process.wait() or 1
+    def command(self, arguments: Sequence[str], seconds: float) -> tuple[bool, list[str]]:
+        """Runs an `evalshift` command and logs its output. Returns whether it failed, and that."""
+        try:
+            done = self.call("command", seconds, arguments=arguments)
+        except TimeoutError:
+            return True, [f"timed out after {seconds:g} s"]
+        for line in filter(str.strip, done["lines"]):
+            runner.log(line.rstrip())
+        return bool(done["code"]), done["lines"]
+
+    def send(self, method: str, /, **arguments: object) -> tuple[int, "Future[Any]"]:
+        number, reply = next(self._numbers), Future[Any]()
+        line = _line(number, method, arguments)
+        with self._lock:
+            self.start()
+            self._waiting[number] = line, reply
+            self._opening = line if method == "open" else self._opening
+            self._write(line)
+        return number, reply
+
+    def stop(self) -> None:
+        """Kills it. Every answer that has arrived is already stored."""
+        with self._lock:
+            process, self._process = self._process, None
+            self._waiting.clear()
+        if process:
+            process.kill()
+            process.wait()
+
+    def _write(self, line: bytes) -> None:
+        with suppress(OSError):  # It has died, which the reading thread will report.
+            if self._process and self._process.stdin:
+                self._process.stdin.write(line)
+                self._process.stdin.flush()
+
+    def _read_replies(self, process: "subprocess.Popen[bytes]") -> None:
+        printed: deque[str] = deque(maxlen=3)
+        relay = threading.Thread(target=self._relay, args=(process.stderr, printed), daemon=True)
+        relay.start()
+        for line in process.stdout or ():
+            with suppress(ValueError, KeyError, InvalidStateError):  # It was cut or cancelled.
+                number, result, error = json.loads(line)
+                request, reply = self._waiting.pop(number)
+                if error:
+                    cause = f"the CLI failed to {json.loads(request)[1].replace('_', ' ')}"
+                    reply.set_exception(ActionError(cause, _OTHER_VERSION, redact(error)[:1500]))
+                else:
+                    reply.set_result(result)
+        relay.join(1)
+        with self._lock:
+            if self._process is process:
+                self._recover(redact("\n".join(printed)))
+
+    def _recover(self, last_words: str) -> None:
+        waiting = dict(self._waiting)
+        self.stop()
+        if self._has_crashed:
+            for _, reply in waiting.values():
+                with suppress(InvalidStateError):
+                    reply.set_exception(ActionError("the CLI crashed", _OTHER_VERSION, last_words))
+        elif waiting:
+            self._has_crashed = True
+            runner.warn("the CLI crashed; asking again for what is missing")
+            self._waiting.update(waiting)
+            self.start()
+            self._write(b"".join(line for line, _ in waiting.values() if line != self._opening))
+
+    def _relay(self, stream: IO[bytes], printed: deque[str]) -> None:
+        """The log gets each kind of the CLI's warnings once."""
+        for line in (line.decode(errors="replace").rstrip() for line in stream):
+            printed.append(line)
+            kind = re.sub(r"[\d.]+", "", line)
+            if _WARNING.match(line) and kind not in self._warned:
+                self._warned.add(kind)
+                runner.log(line)
 
 
-def _read(stream: IO[str], output: "queue.SimpleQueue[str | None]") -> None:
-    with stream:
-        for line in stream:
-            output.put(line)
-    output.put(None)
+def _line(number: int, method: str, arguments: Mapping[str, object]) -> bytes:
+    return f"{json.dumps([number, method, arguments])}\n".encode()

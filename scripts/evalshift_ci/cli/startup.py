@@ -1,25 +1,21 @@
-"""Imports the CLI without the work that a job never needs.
+"""Imports the engine without the work that a job may never need.
 
-Every hook into a library's private parts is in this file. They apply only to the locked release,
-whose dependencies are locked with it, and change no request and no run file.
+The hooks here only save time. They change no request and no run file.
 """
 
 import builtins
 import gc
 import os
-import pickle
 import re
 import site
-import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any, NamedTuple
 
 LOCK = Path(__file__).with_name("locks") / "cli.txt"
@@ -28,40 +24,24 @@ LOCK = Path(__file__).with_name("locks") / "cli.txt"
 _POSTPONED = {
     # These only pass names on, except that webhooks derives classes from its own.
     r"openai\.(types|resources(?!\.webhooks))(\..+)?\.__init__": r"\..+",
-    r"evalshift_cli\.cache\.store": r"sqlalchemy.*|evalshift_cli\.cache\.schema",
-    r"evalshift_cli\.analysis\.statistics": r"scipy",
 }
 
-# Answers one pickled call of scipy.stats after another, until its stdin closes.
-_STATISTICIAN = """
-import gc, pickle, site, sys
-gc.disable()
-site.addsitedir(sys.argv[1])
-from scipy import stats
-gc.freeze()
-gc.enable()
-while True:
-    name, arguments, options = pickle.load(sys.stdin.buffer)
-    result = getattr(stats, name)(*arguments, **options)
-    pickle.dump((result.statistic, result.pvalue), sys.stdout.buffer)
-    sys.stdout.flush()
-"""
 
-
-def load_cli(environment: str, *, will_fork: bool = False) -> Callable[[], object]:
-    """Returns the `evalshift` command. With `will_fork`, it depends on no second process."""
+def load_engine(environment: str) -> Any:
     site.addsitedir(environment)
-    # The import makes a million lasting objects; collecting among them is a third of its time.
-    gc.disable()
-    (entry_point,) = entry_points(group="console_scripts", name="evalshift")
-    if _is_locked(environment) and entry_point.module.startswith("evalshift_cli."):
-        cli = _load_with_hooks(entry_point.load, None if will_fork else environment)
-    else:
-        cli = entry_point.load()
-    gc.freeze()
-    gc.set_threshold(50_000)
-    gc.enable()
-    return cli
+    is_locked = _is_locked(environment)
+    with _without_collecting():
+        if is_locked:
+            sys.meta_path.insert(0, _PostponingFinder())
+            import_module("pydantic").BaseModel.model_config["defer_build"] = True
+        _leave_cache_out()
+        with _put_off("litellm", _skip_success_logging if is_locked else None):
+            engine = import_module("evalshift_ci.cli.engine").Engine()
+        with _put_off("scipy.stats"):
+            import_module("evalshift_cli.analysis.statistics")
+        if is_locked:
+            _keep_compiled_report()
+    return engine
 
 
 def _is_locked(environment: str) -> bool:
@@ -69,36 +49,56 @@ def _is_locked(environment: str) -> bool:
     return Path(environment, f"evalshift-{version}.dist-info").is_dir()
 
 
-def _load_with_hooks(load: Callable[[], Any], environment: str | None) -> Callable[[], object]:
-    statistics = _Statistics(environment)
-    _postpone_imports()
-    _postpone_validators()
-    app = load()
-    _globals("evalshift_cli.analysis.statistics")["stats"] = statistics
-    _leave_cache_closed()
-    _keep_compiled_report()
-    _skip_success_logging()
-    # Calling the app itself would build the tree of all commands again for each one.
-    command: Callable[[], object] = import_module("typer.main").get_command(app)
-    return command
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """An import makes a million lasting objects, and collecting among them is a third of it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
 
 
-def _globals(module: str) -> dict[str, Any]:
-    return vars(import_module(module))
+@contextmanager
+def _put_off(name: str, when_loaded: Callable[[], None] | None = None) -> Iterator[None]:
+    """Modules imported in this block get a stand-in, which imports the real one on first use."""
+    stand_in = ModuleType(name)
+    own = set(vars(stand_in))
+
+    @cache
+    def load() -> ModuleType:
+        with _without_collecting():
+            real = import_module(name)
+        # The CLI sets some of litellm's options while it is being imported.
+        for option in set(vars(stand_in)) - own - {"__getattr__"}:
+            setattr(real, option, vars(stand_in).pop(option))
+        if when_loaded:
+            when_loaded()
+        return real
+
+    vars(stand_in)["__getattr__"] = lambda attribute: getattr(load(), attribute)
+    package, _, child = name.partition(".")
+    sys.modules[package] = stand_in
+    if child:
+        sys.modules[package] = ModuleType(package)
+        setattr(sys.modules[package], child, stand_in)
+    try:
+        yield
+    finally:
+        del sys.modules[package]
 
 
-def _postpone_imports() -> None:
-    sys.meta_path.insert(0, _PostponingFinder())
-
-
-def _postpone_validators() -> None:
-    """Of 1,400 models, a run uses a few dozen."""
-    import_module("pydantic").BaseModel.model_config["defer_build"] = True
+def _leave_cache_out() -> None:
+    """The helper keeps the answers. The CLI's own cache would only import SQLAlchemy."""
+    unused = sys.modules["evalshift_cli.cache.store"] = ModuleType("evalshift_cli.cache.store")
+    vars(unused).update(CacheStore=None, cache_key=lambda **_: "")
 
 
 def _keep_compiled_report() -> None:
-    """Beside Python's own compiled files, so that the Actions cache carries it."""
-    html = _globals("evalshift_cli.reports.html")
+    """The template is kept beside Python's compiled files, so that the Actions cache has it."""
+    html = vars(import_module("evalshift_cli.reports.html"))
     folder = Path(html["__file__"]).with_name("__pycache__")
     if os.access(folder, os.W_OK):
         compiled = import_module("jinja2").FileSystemBytecodeCache(str(folder))
@@ -107,7 +107,7 @@ def _keep_compiled_report() -> None:
 
 def _skip_success_logging() -> None:
     """litellm prepares a record of each call for callbacks, and the CLI registers none."""
-    _globals("litellm.utils")["_dispatch_success_logging"] = lambda *_, **__: None
+    vars(import_module("litellm.utils"))["_dispatch_success_logging"] = lambda *_, **__: None
 
 
 class _Postponed(NamedTuple):
@@ -159,7 +159,7 @@ class _PostponingFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not name.startswith(("openai", "evalshift_cli")):
+        if not name.startswith("openai"):
             return None
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin:
@@ -169,47 +169,3 @@ class _PostponingFinder:
                     loader = spec.loader = _PostponingLoader(name, spec.origin)
                     loader.sources = sources
         return spec
-
-
-def _leave_cache_closed() -> None:
-    """The helper keeps the answers, but a run would still import SQLAlchemy to open the cache."""
-
-    async def nothing(*_: object, **__: object) -> None:
-        return None
-
-    async def empty(*_: object, **__: object) -> SimpleNamespace:
-        return SimpleNamespace(get=nothing, put=nothing, close=nothing)
-
-    import_module("evalshift_cli.cache.store").CacheStore.open = empty
-
-
-class _Statistics:
-    """Stands in for `scipy.stats`, which a second process imports on another core.
-
-    A thread would hold the interpreter's lock while the models' latency is being measured.
-    """
-
-    def __init__(self, environment: str | None) -> None:
-        self._process = None
-        if environment:
-            with suppress(OSError):
-                self._process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-c", _STATISTICIAN, environment],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                )
-
-    def __getattr__(self, name: str) -> object:
-        return partial(self._test, name)
-
-    def _test(self, name: str, /, *arguments: object, **options: object) -> object:
-        if (process := self._process) and process.stdin and process.stdout:
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                pickle.dump((name, arguments, options), process.stdin)
-                process.stdin.flush()
-                statistic, pvalue = pickle.load(process.stdout)
-                return SimpleNamespace(statistic=statistic, pvalue=pvalue)
-        # Whatever ended that process is raised here, where the CLI can handle it.
-        self._process = None
-        return getattr(import_module("scipy.stats"), name)(*arguments, **options)

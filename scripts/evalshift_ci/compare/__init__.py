@@ -1,1 +1,1 @@
-"""Derived runs: choose rows, write a run, have the CLI judge it."""
+"""The base, the pairs, asking and scoring them, and the counts that the gate reads."""

@@ -1,88 +1,127 @@
-"""Reads files of the base commit with git, and changes nothing in the checkout."""
+"""Finds the commit that a pull request is compared with, and a way to read it."""
 
-import base64
-import os
+import math
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
-from evalshift_ci.errors import Stop
+from evalshift_ci.compare.commits import ApiFiles, GitFiles
+from evalshift_ci.errors import Incomplete, Stop
+from evalshift_ci.job.event import LOCAL, Context
 from evalshift_ci.job.git import Git, GitError
-from evalshift_ci.job.project import Read
-from evalshift_ci.remote.transport import origin
+from evalshift_ci.redaction import redact
+from evalshift_ci.remote.github import github_api, repo
+from evalshift_ci.remote.transport import REQUEST_SECONDS, Api, RequestError
 
 
 @dataclass(frozen=True)
 class Base:
-    """`read` takes a path as the workspace has it. Without it, `why_not` gives the reason."""
+    """Without `files`, `why_not` gives the reason."""
 
     commit: str
-    read: Read | None = field(default=None, repr=False)
+    files: GitFiles | ApiFiles | None = field(default=None, repr=False)
     why_not: str = ""
 
 
-def in_repository(path: Path, root: Path) -> str | None:
-    """Links are not resolved, since the base may have had them point elsewhere."""
-    relative = Path(os.path.relpath(os.path.abspath(path), root))
-    if relative.parts[:1] == ("..",):  # such as a root that was reached through a link
-        relative = Path(os.path.relpath(path.parent.resolve() / path.name, root.resolve()))
-    return None if relative.parts[:1] == ("..",) else relative.as_posix()
-
-
-def reader(git: Git, commit: str, root: Path) -> Read:
-    @cache
-    def read(path: Path) -> bytes | None:
-        name = in_repository(path, root)
-        if name is None or "\n" in name:
-            return None
-        shown = git.run("cat-file", "--batch", "--follow-symlinks", given=f"{commit}:{name}\n")
-        header, _, content = shown.partition(b"\n")
-        if header.split()[1:2] == [b"blob"]:
-            return content[:-1]
-        # An object that could not be fetched is "missing" too, and must not pass for a new file.
-        if header.endswith(b" missing") and git.run("ls-tree", commit, "--", name).startswith(
-            b"10"
-        ):
-            raise GitError(f"could not read {name}")
+def find_checkout(config: str, context: Context) -> Git | None:
+    """The repository that holds the config, or that holds its submodule."""
+    git = Git(Path(config).parent, context.variables)
+    if not (root := git.root()):
         return None
+    while outer := replace(git, folder=root).answer(
+        "rev-parse", "--show-superproject-working-tree"
+    ):
+        if root.samefile(".") or root.resolve() in Path.cwd().resolve().parents:
+            break
+        root = Path(outer)
+    # A workspace may have no git of its own, on a runner that lives in a repository.
+    is_around = context.event_name != LOCAL and root.resolve() in Path.cwd().resolve().parents
+    return None if is_around else replace(git, folder=root)
 
-    return read
+
+def find_base(git: Git | None, context: Context, folder: Path) -> Base:
+    """The commit that the checkout was merged onto, or else the fork point."""
+    if context.event_name == LOCAL:
+        return _local_base(git, context.base_commit, folder)
+    commits = context.commit, context.variables.get("GITHUB_SHA", "")
+    if git and not (git.folder.samefile(".") or any(map(git.commit, commits))):
+        return Base("", why_not="the config is in another repository than the pull request's")
+    github = github_api(context, REQUEST_SECONDS)
+    tokens = {context.variables.get("GITHUB_SERVER_URL", ""): context.github_token}
+    try:
+        commit = _base_commit(context, git, github)
+        try:
+            if git:
+                return Base(commit, GitFiles(git, commit, folder, tokens))
+        except GitError:
+            if not github:
+                raise
+        if not (github := github_api(context, math.inf)):
+            raise RequestError("there is no git checkout, and no github-token to ask with")
+        return Base(commit, ApiFiles(github, repo(context), commit, git.folder if git else Path()))
+    except (GitError, RequestError) as error:
+        raise not_fetched(error) from None
 
 
-def local_base(git: Git, root: Path | None, name: str) -> Base:
+def not_fetched(error: Exception) -> Incomplete:
+    fix = "Give the job contents: read and a github-token. To gate without the base, set "
+    cause = "the base could not be fetched"
+    return Incomplete(cause, f"{fix}compare-base: false.", redact(str(error)), repeats=True)
+
+
+def _base_commit(context: Context, git: Git | None, github: Api | None) -> str:
+    named, merge = context.base_commit, context.variables.get("GITHUB_SHA", "")
+    if context.event_name == "merge_group" and named:
+        return named
+    held = git.commit("HEAD") if git else ""
+    if git and held != context.commit:
+        # A step may have committed on top of the merge.
+        for commit in (held, merge):
+            parents = git.parents(commit)
+            if len(parents) == 2 and (parents[1] == context.commit or commit == merge):
+                return parents[0]
+    if git and named and (fork_point := git.answer("merge-base", named, context.commit)):
+        return fork_point
+    if not github:
+        raise RequestError("the checkout does not name it, and there is no github-token")
+    if not git and merge != context.commit:
+        merged = github.get(f"{repo(context)}/git/commits/{merge}").objects("parents")
+        found = merged[0].raw("sha") if len(merged) == 2 else ""
+    else:
+        span = f"{named or quote(context.base_branch)}...{context.commit}"
+        compared = github.get(f"{repo(context)}/compare/{span}?per_page=1")
+        found = compared["merge_base_commit"].raw("sha")
+    if not re.fullmatch(r"[0-9a-f]{40,64}", found):
+        raise RequestError("the reply names no base commit")
+    return found
+
+
+def _local_base(git: Git | None, name: str, folder: Path) -> Base:
     """Where the working tree left the branch or commit that the user named."""
+    fix = "Name one with --base, fetch it, or use --compare-base false."
+    if not git:
+        raise Stop("this folder is not in a git repository", "Use --compare-base false.")
+    name = name or _default_branch(git)
     # A branch here may be behind the one that it was pulled from. On the branch itself, what has
     # not been pushed is the change.
     pulled = "" if re.search(r"^HEAD$|[~^@]", name) else git.commit(f"origin/{name}")
     is_current = git.answer("branch", "--show-current") == name
     tips = list(filter(None, [pulled, "" if pulled and is_current else git.commit(name)]))
-    commit = root and tips and git.answer("merge-base", "HEAD", *tips)
-    if not (root and commit):
-        cause = f"'{name}' is no branch or commit that this one comes from"
-        fix = "Name one with --base, fetch it, or use --compare-base false."
-        raise Stop(cause if root else "this folder is not in a git repository", fix)
-    return Base(commit, reader(git, commit, root))
+    if not (commit := tips and git.answer("merge-base", "HEAD", *tips)):
+        raise Stop(f"'{name}' is no branch or commit that this one comes from", fix)
+    try:
+        return Base(commit, GitFiles(git, commit, folder, {}))
+    except GitError as error:
+        raise Stop("the base could not be read", fix, redact(str(error))) from None
 
 
-def fetched(git: Git, commit: str, folder: Path, tokens: Mapping[str, str]) -> Git:
-    """A new repository with that commit's trees. It fetches a file when that is read.
-
-    `tokens` are by server. One is sent only to its own, and never after a redirect.
-    """
-    url = git.run("remote", "get-url", "origin").decode().strip()
-    if "://" not in url and (git.folder / url).exists():
-        url = (git.folder / url).resolve().as_uri()
-    settings: Sequence[tuple[str, str]] = []
-    for server, token in tokens.items():
-        if token and origin(url) and origin(url) == origin(server):
-            login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-            header = "http.extraHeader", f"Authorization: Basic {login}"
-            settings = [header, ("http.followRedirects", "false"), ("credential.helper", "")]
-    folder.mkdir(parents=True)
-    copy = replace(git, folder=folder, settings=tuple(settings))
-    copy.run("init", "--bare", "--quiet", "--template=")
-    copy.run("remote", "add", "origin", url)
-    copy.run("fetch", "--quiet", "--no-tags", "--depth=1", "--filter=blob:none", "origin", commit)
-    return copy
+def _default_branch(git: Git) -> str:
+    """The one that the remote names. A repository that was never cloned has a usual name."""
+    if named := git.answer("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return named.removeprefix("origin/")
+    listed = git.answer(
+        "for-each-ref", "--format=%(refname:lstrip=-1)", "refs/heads", "refs/remotes"
+    )
+    usual = "main", "master", "trunk", "develop", git.answer("branch", "--show-current")
+    return next((name for name in usual if name in listed.split()), "main")

@@ -1,177 +1,212 @@
-"""What a pull request changes: in what is sent to the models, and in the yardstick."""
+"""Words for what a pull request changes: in what is sent, and in the suite that judges it."""
 
 import difflib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from typing import ParamSpec
 
-from evalshift_ci.compare.pairing import Pairing, earlier_rows
+from evalshift_ci.compare.pairing import Side
 from evalshift_ci.fields import Fields
-from evalshift_ci.job.config import DEFAULT_LIMITS
-from evalshift_ci.job.project import SUITE, Evaluator, Project, Row, tags_of
-from evalshift_ci.results import Note
+from evalshift_ci.project.checks import EXPECTED
+from evalshift_ci.project.config import DEFAULT_LIMITS, Config
+from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
+from evalshift_ci.project.project import Project
+from evalshift_ci.redaction import redact
+from evalshift_ci.scores import Check, Note
+from evalshift_ci.text import counted, first_few
 
-_EXPECTATIONS = (
-    "expected",
-    "expected_tools",
-    "expected_tool_rounds",
-    "expected_tool_count",
-    "expected_no_tools",
-    "expected_parallel",
-)
 _SENT = {
-    "generation_config": "parameters",
     "history": "history",
     "tools": "tools",
     "toolset_ref": "tools",
     "tool_result_fixtures": "tool results",
 }
-_PRIVATE_SETTINGS = ("criterion_prompt", "rules")
-_NAMED_EXAMPLES = 3
+_PRIVATE_SETTINGS = ("criterion_prompt", "rules", "schema")
+
+Matches = Mapping[Example, Example]  # the base's example for each of the pull request's
+Arguments = ParamSpec("Arguments")
+
+
+def _listed(notes: Callable[Arguments, Iterator[Note]]) -> Callable[Arguments, tuple[Note, ...]]:
+    """Makes a generator give each of its notes once, without the job's secrets."""
+
+    @wraps(notes)
+    def listed(*arguments: Arguments.args, **options: Arguments.kwargs) -> tuple[Note, ...]:
+        found = dict.fromkeys(notes(*arguments, **options))
+        return tuple(Note(redact(note.text), redact(note.quoted)) for note in found)
+
+    return listed
 
 
 def _json(value: object) -> str:
     return "none" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _examples(ids: list[str]) -> str:
-    named = ", ".join(ids[:_NAMED_EXAMPLES]) + (", …" if len(ids) > _NAMED_EXAMPLES else "")
-    return f"{len(ids)} example{'s' * (len(ids) != 1)} ({named})"
+def _examples(examples: Sequence[Example]) -> str:
+    return f"{counted(len(examples), 'example')} ({first_few([it.id for it in examples])})"
 
 
-def _in_both(base: Project, head: Project) -> Iterator[tuple[str, Row, Row]]:
-    for example, old in earlier_rows(base, head).items():
-        yield example, old, head.examples[example]
-
-
-def sent_changes(base: Project, head: Project, pairing: Pairing) -> Iterator[Note]:
-    for name, old_name in pairing.prompts.items():
-        old, new = base.prompts.get(old_name), head.prompts[name]
+@_listed
+def sent_changes(
+    base: Side, head: Side, prompts: Mapping[str, str], matches: Matches
+) -> Iterator[Note]:
+    for name, old_name in prompts.items():
+        old, new = base.project.prompts.get(old_name), head.project.prompts[name]
         if old and old.text != new.text:
             diff = difflib.unified_diff(old.text.splitlines(), new.text.splitlines(), n=0)
             lines = [line for line in list(diff)[2:] if not line.startswith("@@")]
             yield Note(f"prompt '{name}'", "\n".join(f"{line[0]} {line[1:]}" for line in lines))
-        if old and old.max_tokens != new.max_tokens:
-            yield Note(f"max_tokens of '{name}', {old.max_tokens} → {new.max_tokens}")
-    for old_model, model in dict.fromkeys(zip(base.config.models, head.config.models, strict=True)):
-        if old_model != model:
-            yield Note(f"model {old_model} → {model}")
-    counts: Counter[str] = Counter()
-    for _, old_row, row in _in_both(base, head):
-        differing = (key for key in _SENT if (old_row.get(key) or None) != (row.get(key) or None))
-        counts.update({_sent_change(key, old_row, row) for key in differing})
-    for what, number in counts.most_common(5):
-        yield Note(f"{what} of {number} example{'s' * (number != 1)}")
+        if old and not (old.command or new.command):
+            was, now = ({"max_tokens": p.max_tokens, **p.parameters} for p in (old, new))
+            for key in (key for key in was | now if was.get(key) != now.get(key)):
+                is_short = isinstance(was.get(key) or now.get(key), int | float) or "effort" in key
+                values = f", {_json(was.get(key))} → {_json(now.get(key))}" if is_short else ""
+                yield Note(f"{key} of '{name}'{values}")
+            both = zip(base.models, head.models, strict=True)
+            yield from (Note(f"model {was} → {now}") for was, now in both if was != now)
+    counts = Counter(
+        what for new, old in matches.items() for what in {*_row_changes(old, new, head)}
+    )
+    yield from (Note(f"{what} of {counted(n, 'example')}") for what, n in counts.most_common(5))
 
 
-def _sent_change(key: str, old_row: Row, row: Row) -> str:
-    old, new = (Fields(r)["generation_config"].number("temperature") for r in (old_row, row))
-    if key == "generation_config" and old != new:
-        return f"temperature ({old or 0:g} → {new or 0:g})"
-    return _SENT[key]
+def _row_changes(old: Example, new: Example, head: Side) -> Iterator[str]:
+    if old.inputs != new.inputs:
+        yield "inputs"
+    yield from (
+        _SENT[key] for key in _SENT if (old.row.get(key) or None) != (new.row.get(key) or None)
+    )
+    was, now = (Fields(example.row)["generation_config"] for example in (old, new))
+    unsent = {**head.unsent_settings(old), **head.unsent_settings(new)}
+    for key in (key for key in {**was.values, **now.values} if key not in unsent):
+        if key == "temperature" and was.number(key) != now.number(key):
+            yield f"temperature ({was.number(key) or 0:g} → {now.number(key) or 0:g})"
+        elif was.values.get(key) != now.values.get(key):
+            yield key
 
 
-def additions(base: Project, head: Project, pairing: Pairing) -> Iterator[str]:
-    yield from (f"prompt '{name}' is new" for name in pairing.new_prompts)
-    if base.lacks_suite:
-        yield "the suite is new"
-    if not base.examples:
-        return
-    if new := [example for example in head.examples if example not in base.examples]:
-        yield f"{_examples(new)} added"
-    reworded = (e for e, old, row in _in_both(base, head) if old.get("inputs") != row.get("inputs"))
-    if edited := list(reworded):
-        yield f"inputs edited in {_examples(edited)}"
+@_listed
+def untested(
+    base: Side, head: Side, prompts: Mapping[str, str], matches: Matches
+) -> Iterator[Note]:
+    """Edits that look as if they reach the model, and do not."""
+    for new, old in matches.items():
+        was, now = head.unsent_settings(old), head.unsent_settings(new)
+        for key in (key for key in was | now if was.get(key) != now.get(key)):
+            yield Note(f"{key} in generation_config is never sent (the prompt's parameters are)")
+    for name, old_name in prompts.items():
+        before, after = base.project.prompts.get(old_name), head.project.prompts[name]
+        was, now = dict(before.unsent if before else after.unsent), dict(after.unsent)
+        if keys := [key for key in was | now if was.get(key) != now.get(key)]:
+            yield Note(
+                f"only the messages of {after.source.strip()} are sent, not {first_few(keys)}"
+            )
 
 
-def yardstick_changes(base: Project, head: Project, pairing: Pairing) -> Iterator[Note]:
+@_listed
+def additions(
+    base: Project, head: Project, prompts: Mapping[str, str], added: Sequence[Example]
+) -> Iterator[Note]:
+    yield from (Note(f"prompt '{name}' is new") for name in head.prompts if name not in prompts)
+    if not base.has_suite_file:
+        yield Note("the suite is new")
+    elif added:
+        yield Note(f"{_examples(added)} added")
+
+
+@_listed
+def suite_edits(
+    base: Project, head: Project, prompts: Mapping[str, str], matches: Matches
+) -> Iterator[Note]:
     """Each edit by which a pull request could pass with worse answers."""
-    if (fault := base.faults.get(SUITE, "")) and not base.lacks_suite:
-        yield Note(f"the examples could not be checked for edits: in the base, {fault}")
-    if deleted := [example for example in base.examples if example not in head.examples]:
+    if base.has_suite_file and not base.examples:
+        why = base.unread_examples[0].what
+        yield Note(f"the examples could not be checked for edits: in the base, {why}")
+    kept = set(matches.values())
+    if deleted := [example for example in base.examples if example not in kept]:
         yield Note(f"{_examples(deleted)} deleted, of {len(base.examples)}")
-    yield from _edited_expectations(base, head)
+    yield from _edited_expectations(matches)
     for tag in base.config.slice_limits.values:
-        untagged = [
-            example
-            for example, old, row in _in_both(base, head)
-            if tag in tags_of(old) - tags_of(row)
-        ]
-        if untagged:
+        if untagged := [new for new, old in matches.items() if tag in {*old.tags} - {*new.tags}]:
             yield Note(f"{_examples(untagged)} taken out of the {tag} slice")
-    for name in base.prompts:
-        if name not in pairing.prompts.values():
-            yield Note(f"prompt '{name}' removed")
+    yield from (Note(f"prompt '{it}' removed") for it in base.prompts if it not in prompts.values())
     for name in base.config.suites.values:
-        if name not in head.config.suites:
+        if name not in head.config.suites and name != base.suite.name:
             yield Note(f"suite '{name}' removed")
-    yield from _evaluator_changes(base, head)
-    yield from _loosened_limits(base, head)
+    yield from _check_changes(base.checks, head.checks)
+    yield from _loosened_limits(base.config, head.config)
 
 
-def _expects(row: Row, key: str) -> object:
-    return bool(row.get(key)) if key == "expected_no_tools" else row.get(key)
+def _edited_expectations(matches: Matches) -> Iterator[Note]:
+    """A new expectation of an answer is only stricter. A new one of tools can replace another."""
+    edited = [
+        new
+        for new, old in matches.items()
+        if not {*old.expectations} <= {*new.expectations}
+        or any(new.reference.get(key) != value for key, value in old.reference.items())
+    ]
+    for first in edited[:1]:
+        was, now = (
+            "; ".join([*map(str, it.expectations), *[_json(it.reference)] * bool(it.reference)])
+            for it in (matches[first], first)
+        )
+        yield Note(
+            f"expected edited in {_examples(edited)}", f"{first.id}: {was} → {now or 'none'}"
+        )
+    for key in TOOL_EXPECTATIONS:
+        edited = [e for e in matches if e.tool_expectation(key) != matches[e].tool_expectation(key)]
+        for first in edited[:1]:
+            values = f"{_json(matches[first].row.get(key))} → {_json(first.row.get(key))}"
+            yield Note(f"{key} edited in {_examples(edited)}", f"{first.id}: {values}")
 
 
-def _edited_expectations(base: Project, head: Project) -> Iterator[Note]:
-    """Added ones too: expecting what the answers now do would make a break look like a fix."""
-    for key in _EXPECTATIONS:
-        edited = [
-            (example, old.get(key), row.get(key))
-            for example, old, row in _in_both(base, head)
-            if _expects(old, key) != _expects(row, key) and (key != "expected" or old.get(key))
-        ]
-        if edited:
-            example, old_value, value = edited[0]
-            quoted = f"{example}: {_json(old_value)} → {_json(value)}"
-            yield Note(f"{key} edited in {_examples([entry[0] for entry in edited])}", quoted)
-
-
-def _essence(evaluator: Evaluator) -> dict[str, object]:
+def _measures(check: Check) -> dict[str, object]:
     """What it measures, wherever its schema is kept."""
-    settings = {k: v for k, v in evaluator.settings.items() if k not in ("blocking", "schema_path")}
-    return settings | {"schema": evaluator.schema}
+    return {k: v for k, v in check.settings.items() if k not in ("blocking", "schema_path")}
 
 
-def _evaluator_changes(base: Project, head: Project) -> Iterator[Note]:
-    kept = [_essence(evaluator) for evaluator in head.evaluators if evaluator.blocking]
-    before = [_essence(evaluator) for evaluator in base.evaluators]
-    for old in base.evaluators:
-        if not old.blocking or _essence(old) in kept:
-            continue
-        if any(_essence(new) == _essence(old) for new in head.evaluators):
-            yield Note(f"evaluator {old.name} no longer blocks (blocking: true → false)")
+def _check_changes(before: Sequence[Check], after: Sequence[Check]) -> Iterator[Note]:
+    known = list(map(_measures, before))
+    for old in (check for check in before if check.blocking and check.family != EXPECTED):
+        if same := [new for new in after if _measures(new) == _measures(old)]:
+            if not any(new.blocking for new in same):
+                yield Note(f"the check '{old.title}' no longer blocks")
             continue
         stem = old.name.partition("#")[0]
-        alike = (e for e in head.evaluators if e.name.partition("#")[0] == stem)
-        new = next((evaluator for evaluator in alike if _essence(evaluator) not in before), None)
-        if new is None:
-            yield Note(f"evaluator {old.name} removed")
+        alike = (new for new in after if new.name.partition("#")[0] == stem)
+        if not (new := next((it for it in alike if _measures(it) not in known), None)):
+            yield Note(f"the check '{old.title}' removed")
             continue
-        was, now = (_essence(e) | {"blocking": e.blocking} for e in (old, new))
-        for key in (key for key in {**was, **now} if was.get(key) != now.get(key)):
-            values = f"{_json(was.get(key))} → {_json(now.get(key))}"
-            if key in (*_PRIVATE_SETTINGS, "schema"):
-                yield Note(f"evaluator {old.name}: {key} edited", values)
+        was, now = (_measures(check) | {"blocking": check.blocking} for check in (old, new))
+        for key in (key for key in was | now if was.get(key) != now.get(key)):
+            values, named = (
+                f"{_json(was.get(key))} → {_json(now.get(key))}",
+                f"the check '{old.title}'",
+            )
+            if key == "files":
+                yield Note(f"{named}: a file that its command names is edited")
+            elif key in _PRIVATE_SETTINGS:
+                yield Note(f"{named}: {key} edited", values)
             else:
-                yield Note(f"evaluator {old.name}: {key} {values}")
+                yield Note(f"{named}: {key} {values}")
 
 
-def _loosened_limits(base: Project, head: Project) -> Iterator[Note]:
-    if base.config.has_policy and not head.config.has_policy:
+def _loosened_limits(base: Config, head: Config) -> Iterator[Note]:
+    if base.has_policy and not head.has_policy:
         yield Note("migration_policy removed")
-    old_policy, policy = base.config.policy, head.config.policy
-    if old_policy.flag("fail_on_dropped_params") and not policy.flag("fail_on_dropped_params"):
+    if base.policy.flag("fail_on_dropped_params") and not head.policy.flag(
+        "fail_on_dropped_params"
+    ):
         yield Note("fail_on_dropped_params true → false")
-    for tag in ("", *base.config.slice_limits.values):
-        if tag and tag not in head.config.slice_limits:
+    for tag in ("", *base.slice_limits.values):
+        if tag and tag not in head.slice_limits:
             yield Note(f"the {tag} slice's limits removed")
             continue
-        for name in DEFAULT_LIMITS:
-            written = (p.config.slice_limits[tag] for p in (base, head))
-            if tag and not any(name in limits for limits in written):
-                continue
-            old, new = base.config.limit(name, tag), head.config.limit(name, tag)
+        written = {**base.written_limits(tag), **head.written_limits(tag)}
+        for name in (name for name in DEFAULT_LIMITS if name in written):
+            old, new = base.limit(name, tag), head.limit(name, tag)
             if new > old if name.startswith("max_") else new < old:
                 where = f" of the {tag} slice" if tag else ""
                 yield Note(f"{name}{where} loosened, {old:g} → {new:g}")

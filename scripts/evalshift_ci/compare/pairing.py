@@ -1,60 +1,85 @@
-"""Works out each request as the CLI would send it, and which requests to set side by side."""
+"""What each side sends for an example, and the pairs of requests that are set side by side."""
 
+import hashlib
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from evalshift_ci.cli.asking import Request
 from evalshift_ci.fields import Fields
-from evalshift_ci.job.project import Project, Prompt, Row, toolset_name
+from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
+from evalshift_ci.project.project import Project
+from evalshift_ci.project.prompts import Prompt
+from evalshift_ci.results import APPLICATION
 
-# With the prompt and the token cap, all of an example that reaches the model.
-SENT_FIELDS = ("history", "tools", "toolset_ref", "generation_config", "tool_result_fixtures")
+# Every other field of a row counts as sent, so that one which a later CLI adds is not dropped.
+UNSENT_FIELDS = (
+    *("id", "inputs", "tags", "expected", "conversation_id", "turn_index"),
+    *TOOL_EXPECTATIONS,
+)
 
-Place = tuple[str, str]  # a prompt and an example
 Models = tuple[str, str]
 
 
-@dataclass(frozen=True, slots=True)
-class Pair:
-    prompt: str
-    example: str
-    before: Request
-    after: Request
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The pull request or its base."""
 
-    @property
-    def place(self) -> Place:
-        return self.prompt, self.example
+    project: Project
+    models: Models  # as the CLI calls them
+    sent_settings: Collection[str]  # the keys of generation_config that the CLI sends
+    code: str = ""  # names the files that its commands run
+    is_base: bool = False
 
+    def answered_by(self, prompt: Prompt) -> Models:
+        return (APPLICATION, APPLICATION) if prompt.command else self.models
 
-@dataclass(frozen=True)
-class Pairing:
-    """What the base would send for each place that it can answer, and why not for the others."""
+    def request(self, model: str, prompt: Prompt, example: Example) -> "Request":
+        """Raises a Mistake if the prompt cannot be filled in."""
+        body, command = self.body(prompt, example), prompt.command
+        runs = command and [self.code, command.run, command.serve, command.base_setup]
+        key = hashlib.sha256(json.dumps([model, body, runs]).encode()).hexdigest()
+        return Request(model, key, self, prompt, example)
 
-    bodies: Mapping[Place, str]
-    left_out: Mapping[str, int]
-    prompts: Mapping[str, str]  # the base's id for each of the pull request's
-    new_prompts: tuple[str, ...]
+    def body(self, prompt: Prompt, example: Example) -> dict[str, Any]:
+        """A command's input, or all that a model is sent."""
+        messages = prompt.fill(example.inputs)
+        if prompt.command:
+            return {"id": example.id, "inputs": example.inputs, "history": example.history}
+        last = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        written = Fields(example.row)["generation_config"].values
+        parameters = {key: written.get(key, value) for key, value in prompt.parameters.items()}
+        return {
+            "before": messages[:last],
+            "text": messages[last]["content"],
+            "after": messages[last + 1 :],
+            "max_tokens": prompt.max_tokens,
+            "parameters": dict(sorted(parameters.items())),
+            "row": self._sent_fields(example.row),
+        }
 
+    def unsent_settings(self, example: Example) -> dict[str, object]:
+        named = (key for prompt in self.project.prompts.values() for key in prompt.parameters)
+        sent, written = {*self.sent_settings, *named}, Fields(example.row)["generation_config"]
+        return {key: value for key, value in written.values.items() if key not in sent}
 
-def render(prompt: Prompt, row: Row) -> str:
-    return prompt.text.format_map(row.get("inputs", {}))
-
-
-def request_body(prompt: Prompt, row: Row) -> str:
-    sent = {name: _in_order(row[name]) for name in SENT_FIELDS if row.get(name)}
-    if not (sent.get("tools") or sent.get("toolset_ref")):
-        sent.pop("tool_result_fixtures", None)
-    if "tool_result_fixtures" in sent:  # each later round is sent the calls that were expected
-        sent["expected_tool_rounds"] = [
-            [{"tool_name": c["tool_name"], "arguments": c.get("arguments")} for c in calls]
-            for calls in row["expected_tool_rounds"]
-        ]
-    if "toolset_ref" not in sent:
-        sent.setdefault("tools", [])
-    return json.dumps({"inputs": render(prompt, row), "max_tokens": prompt.max_tokens, **sent})
+    def _sent_fields(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        written = Fields(row)["generation_config"].values
+        settings = {key: value for key, value in written.items() if key in self.sent_settings}
+        sent = {
+            name: _in_order(value)
+            for name, value in sorted({**row, "generation_config": settings}.items())
+            if name not in UNSENT_FIELDS and value not in (None, [], {})
+        }
+        if "tools" not in sent and "toolset_ref" not in sent:
+            sent.pop("tool_result_fixtures", None)
+            sent["tools"] = []
+        if "tool_result_fixtures" in sent:  # Each later round is sent the calls that were expected.
+            sent["expected_tool_rounds"] = [
+                [{"tool_name": c["tool_name"], "arguments": c.get("arguments")} for c in calls]
+                for calls in row["expected_tool_rounds"]
+            ]
+        return sent
 
 
 def _in_order(field: object) -> object:
@@ -64,103 +89,47 @@ def _in_order(field: object) -> object:
     return dict(sorted(field.items())) if isinstance(field, dict) else field
 
 
-def request_bodies(project: Project) -> dict[Place, str]:
-    return {
-        (name, example): request_body(prompt, row)
-        for name, prompt in project.prompts.items()
-        for example, row in project.examples.items()
-    }
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Two requests are equal when they send the same. The body is built again when it is sent."""
+
+    model: str
+    key: str
+    side: Side = field(compare=False, repr=False)
+    prompt: Prompt = field(compare=False, repr=False)
+    example: Example = field(compare=False, repr=False)
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return self.side.body(self.prompt, self.example)
 
 
-def pairs(
-    before: Mapping[Place, str], after: Mapping[Place, str], models: Models, samples: int
+@dataclass(frozen=True, eq=False, slots=True)
+class Pair:
+    """`judged_by` is what the first answer is held to. It is the base's for a new question."""
+
+    before: Request
+    after: Request
+    judged_by: Example
+    may_gain: bool = True
+
+    @property
+    def prompt(self) -> str:
+        return self.after.prompt.id
+
+    @property
+    def example(self) -> Example:
+        return self.after.example
+
+
+def own_pairs(
+    head: Side, models: Models, prompts: Collection[Prompt], examples: Collection[Example]
 ) -> list[Pair]:
-    return [
-        Pair(*place, Request(models[0], body, sample), Request(models[1], after[place], sample))
-        for place, body in before.items()
-        for sample in range(samples)
-    ]
-
-
-def changed_pairs(
-    before: Mapping[Place, str], after: Mapping[Place, str], roles: Sequence[Models], samples: int
-) -> Iterator[list[Pair]]:
-    """For each model, against the base's in the same role: the pairs whose requests differ."""
-    for role in dict.fromkeys(roles):
-        every = pairs(before, after, role, samples)
-        if differing := [pair for pair in every if pair.before != pair.after]:
-            yield differing
-
-
-def pair_with_base(base: Project, head: Project) -> Pairing:
-    names = _base_prompt_names(base, head)
-    bodies: dict[Place, str] = {}
-    left_out: Counter[str] = Counter()
-    old_rows = earlier_rows(base, head)
-    toolsets = {"", *base.toolsets, *head.toolsets}
-    for name, old_name in names.items():
-        if old_name not in base.prompts:
-            left_out[f"in the base, {base.faults[old_name]}"] += len(head.examples)
-            continue
-        for example, row in head.examples.items():
-            if toolset_name(old := old_rows.get(example, row)) not in toolsets:
-                left_out["the base's toolset is not in git"] += 1
-                continue
-            try:
-                bodies[name, example] = _as_the_base_asks(base.prompts[old_name], old, row)
-            except KeyError as missing:
-                left_out[f"the base's prompt '{old_name}' needs the input {missing}"] += 1
-            except (ValueError, LookupError, AttributeError, TypeError):
-                left_out[f"the base's prompt '{old_name}' cannot be filled in"] += 1
-    return Pairing(bodies, left_out, names, tuple(p for p in head.prompts if p not in names))
-
-
-def _base_prompt_names(base: Project, head: Project) -> dict[str, str]:
-    """By id, then by text. One prompt gone and one added is a prompt that was renamed."""
-    old = [name for name in (*base.prompts, *base.faults) if name]
-    names = {name: name for name in head.prompts if name in old}
-    gone = [name for name in old if name not in head.prompts]
-    by_text = defaultdict(list)
-    for name in filter(base.prompts.__contains__, gone):
-        by_text[base.prompts[name].text].append(name)
-    for name, prompt in head.prompts.items():
-        if name not in names and by_text[prompt.text]:
-            names[name] = by_text[prompt.text].pop()
-            gone.remove(names[name])
-    added = [name for name in head.prompts if name not in names]
-    return names | ({added[0]: gone[0]} if len(added) == len(gone) == 1 else {})
-
-
-def earlier_rows(base: Project, head: Project) -> dict[str, Row]:
-    """The base's row for each example: by its id, or else by its inputs if it was renumbered."""
-
-    def inputs(row: Row) -> str:
-        return json.dumps(row.get("inputs"), sort_keys=True)
-
-    gone = {inputs(row): row for name, row in base.examples.items() if name not in head.examples}
-    found = ((e, base.examples.get(e) or gone.get(inputs(row))) for e, row in head.examples.items())
-    return {example: old for example, old in found if old}
-
-
-def _as_the_base_asks(prompt: Prompt, old: Row, row: Row) -> str:
-    """A new question keeps its own conversation, but gets the base's tools and instructions."""
-    question = render(prompt, row)
-    with suppress(ValueError, LookupError, AttributeError, TypeError):
-        if render(prompt, old) == question:
-            return request_body(prompt, old)
-    system, turns = (
-        [
-            turn
-            for turn in Fields(r).sequence("history")
-            if (Fields(turn).raw("role") == "system") is wanted
-        ]
-        for r, wanted in ((old, True), (row, False))
-    )
-    settings = {key: old.get(key) for key in ("tools", "toolset_ref", "generation_config")}
-    return request_body(prompt, row | settings | {"history": system + turns})
-
-
-def requests_of(chosen: Sequence[Pair]) -> Iterator[Request]:
-    for pair in chosen:
-        yield pair.before
-        yield pair.after
+    """The pull request's own answers: one model's against the other's, or against themselves."""
+    pairs = []
+    for prompt in prompts:
+        for example in examples:
+            first = head.request(models[0], prompt, example)
+            second = first if models[0] == models[1] else head.request(models[1], prompt, example)
+            pairs.append(Pair(first, second, example))
+    return pairs

@@ -1,126 +1,148 @@
-"""Sets a suite against its base's: what differs, and which pairs to ask for."""
+"""Decides what to ask: the pairs that differ from the base's, and what has no base."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from evalshift_ci.cli import failures, run_files
-from evalshift_ci.compare import edits, pairing
-from evalshift_ci.compare.base import Base
-from evalshift_ci.compare.derived import Bench
-from evalshift_ci.compare.pairing import Models, Pair, Place
-from evalshift_ci.errors import ActionError
-from evalshift_ci.job.config import Config, parse_config
-from evalshift_ci.job.inputs import DEFAULT_SUITE
-from evalshift_ci.job.project import Project, read_project
+from evalshift_ci.compare import edits
+from evalshift_ci.compare.counting import Run
+from evalshift_ci.compare.moves import match_examples, match_prompts
+from evalshift_ci.compare.pairing import Models, Pair, Side, own_pairs
+from evalshift_ci.project.examples import Example
+from evalshift_ci.project.files import Mistake
+from evalshift_ci.project.prompts import Prompt
 from evalshift_ci.redaction import redact
-from evalshift_ci.results import Change, Note, Suite
+from evalshift_ci.results import APPLICATION, Change, Purpose
+from evalshift_ci.scores import Note
+from evalshift_ci.text import counted
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`changed` has the pairs of each change check."""
+    """`kept` counts the base's examples that are still compared, by prompt and pair of models."""
 
     change: Change | None = None
-    changed: Sequence[Sequence[Pair]] = ()
-    new_prompts: Sequence[str] = ()
+    pairs: Mapping[Models, Sequence[Pair]] = field(default_factory=dict)
+    added: Sequence[Example] = ()
+    kept: Mapping[tuple[str, Models], int] = field(default_factory=dict)
+    base_size: int = 0
 
-
-def read_base(
-    base: Base, head: Project, suite: Suite, cli_directory: Path, toolsets: Path
-) -> Project | Plan:
-    """The base's suite, or the whole plan where it has none to compare with."""
-    if base.read is None:
-        return Plan(Change(base.commit, left_out=(base.why_not,)))
-    config = head.config
-    content = base.read(Path(config.path))
-    if content is None:
-        change = Change(base.commit, added=("the suite is new",), is_new=True)
-        return Plan(change, new_prompts=list(head.prompts))
-    try:
-        config = (
-            config
-            if content == config.content
-            else parse_config(config.path, content, cli_directory)
+    def without_base(
+        self, head: Side, unanswered: Collection[Pair] = ()
+    ) -> dict[str, list[Prompt]]:
+        """By model, the prompts for which fewer than half of the base's examples are compared."""
+        added = set(self.added)
+        kept = Counter(self.kept)
+        kept.subtract(
+            (pair.prompt, (pair.before.model, pair.after.model))
+            for pair in unanswered
+            if pair.example not in added
         )
-    except ActionError:
-        return Plan(Change(base.commit, left_out=("the base's config is not valid YAML",)))
-    # The suite may have moved between the two places where the action looks by default.
-    usual = [DEFAULT_SUITE, (config.folder / DEFAULT_SUITE).as_posix()]
-    if suite.path in usual and base.read(Path(suite.path)) is None:
-        suite = Suite(path=usual[suite.path == usual[0]])
-    return read_project(config, suite, base.read, toolsets)
+        compared = {(p, to) for (p, (_, to)), n in kept.items() if n and 2 * n >= self.base_size}
+        alone = defaultdict(list)
+        for prompt in head.project.prompts.values() if self.change else ():
+            for model in dict.fromkeys(head.answered_by(prompt)):
+                if (prompt.id, model) not in compared:
+                    alone[model].append(prompt)
+        return alone
 
 
-def plan_change(bench: Bench, commit: str, base: Project, bodies: Mapping[Place, str]) -> Plan:
-    head = bench.project
-    paired = pairing.pair_with_base(base, head)
-    left_out = [f"{why}, for {count} answers" for why, count in paired.left_out.items()]
-    roles: list[Models] = []
-    try:
-        named = _models_of(base.config, bench)
-        keyless = (old for old in base.config.models if old not in named)
-        left_out += dict.fromkeys(f"the base's {old} has no API key" for old in keyless)
-        both = zip(base.config.models, bench.models, strict=True)
-        roles = [(named[old], new) for old, new in both if old in named]
-    except ActionError:
-        left_out = ["the base's config does not load"]
-    before = dict(paired.bodies)
-    if roles and (refused := _refused_rows(bench, base, before, bodies)):
-        left_out.append(f"the base's suite does not load, for {len(refused)} answers")
-        before = {place: body for place, body in before.items() if place not in refused}
-    changed = list(pairing.changed_pairs(before, bodies, roles, bench.samples))
-    sent = list(edits.sent_changes(base, head, paired))
-    is_new = bool(paired.new_prompts or base.lacks_suite)
+def plan_change(commit: str, base: Side, head: Side, unusable: Mapping[str, str]) -> Plan:
+    """`unusable` says why one of the base's models cannot be asked."""
+    old, new = base.project, head.project
+    prompts = match_prompts(old, new)
+    # If the base's suite is there but cannot be read, it is taken to be the pull request's.
+    is_unread = not old.examples and old.has_suite_file
+    matches = (
+        {e: e for e in new.examples} if is_unread else match_examples(old.examples, new.examples)
+    )
+    pairs, kept, left_out = defaultdict(list), Counter[tuple[str, Models]](), Counter[str]()
+    for name, old_name in prompts.items():
+        prompt, old_prompt = new.prompts[name], old.prompts.get(old_name)
+        if not old_prompt or (old_prompt.command and not new.runs_commands):
+            unread = old.unread_prompts.get(old_name)
+            why = unread.what if unread else f"prompt '{old_name}' is a command, which is not run"
+            left_out[f"in the base, {why}"] += len(new.examples)
+            continue
+        roles = list(zip(base.answered_by(old_prompt), head.answered_by(prompt), strict=True))
+        for models in dict.fromkeys(roles[:1] if prompt.command else roles):
+            for example in new.examples:
+                try:
+                    pair = _pair(
+                        base, old_prompt, matches.get(example), head, prompt, example, models
+                    )
+                    if pair.before != pair.after and models[0] in unusable:
+                        raise Mistake(unusable[models[0]])
+                except Mistake as mistake:
+                    if example in matches:
+                        left_out[f"for the base's prompt '{old_name}', {mistake.what}"] += 1
+                    continue
+                kept[name, models] += example in matches
+                if pair.before != pair.after:
+                    pairs[models].append(pair)
+    added = [example for example in new.examples if example not in matches]
     change = Change(
         commit,
-        sent=_redacted(sent if changed or left_out else []) or (Note("requests"),) * bool(changed),
-        yardstick=_redacted(list(edits.yardstick_changes(base, head, paired))),
-        added=tuple(map(redact, edits.additions(base, head, paired))),
-        left_out=tuple(map(redact, left_out)),
-        is_new=is_new,
+        sent=edits.sent_changes(base, head, prompts, matches) if pairs or left_out else (),
+        suite_edits=edits.suite_edits(old, new, prompts, matches),
+        added=edits.additions(old, new, prompts, added),
+        left_out=tuple(
+            Note(redact(f"{why} ({counted(n, 'answer')})")) for why, n in left_out.items()
+        ),
+        untested=edits.untested(base, head, prompts, matches),
+        sends_the_same=not (pairs or left_out or added) and len(prompts) == len(new.prompts),
     )
-    return Plan(change, changed, list(head.prompts) if base.lacks_suite else paired.new_prompts)
+    size = len(new.examples) if is_unread else len(old.examples) + len(old.unread_examples)
+    return Plan(change, pairs, added, kept, size)
 
 
-def _redacted(notes: Sequence[Note]) -> tuple[Note, ...]:
-    return tuple(Note(redact(note.text), redact(note.quoted)) for note in notes)
+def _pair(
+    base: Side,
+    old_prompt: Prompt,
+    old: Example | None,
+    head: Side,
+    prompt: Prompt,
+    example: Example,
+    models: Models,
+) -> Pair:
+    """The base is asked what it would have sent. A new example has only the new row to go by."""
+    old = old or example
+    if old.toolset and old.toolset not in {*base.project.toolsets, *head.project.toolsets}:
+        raise Mistake("its toolset is not in git")
+    before, after = (
+        base.request(models[0], old_prompt, old),
+        head.request(models[1], prompt, example),
+    )
+    judged_by = example
+    if old.inputs != example.inputs and old.input_values != example.input_values:
+        # The base answers its own question, so the new row's expected answer would not fit.
+        asked = replace(example, row={**example.row, "inputs": old.inputs})
+        judged_by = old if old.expects_something else asked
+    return Pair(before, after, judged_by, may_gain=old.all_expected == example.all_expected)
 
 
-def _models_of(config: Config, bench: Bench) -> dict[str, str]:
-    """The CLI's name for each of a config's models that has a key. Raises if it does not load."""
-    if config.values.values == bench.project.config.values.values:
-        return dict(zip(config.models, bench.models, strict=True))
-    named = {}
-    for model in dict.fromkeys(config.models):
-        folder = bench.asker.new_folder()
-        # Stand-ins for the files that it names. Its evaluators judge nothing, so need no key.
-        prompt = {"id": "probe", "detection": "manual", "content": "probe"}
-        values = {**config.values.values, "prompts": [prompt], "evaluators": {}, "suites": {}}
-        chosen = {"source_model": model, "target_model": model, "cache": False}
-        values["defaults"] = {**config.values["defaults"].values, **chosen}
-        run_files.write_config(folder, values)
-        run_files.write_rows(folder / "probe.jsonl", [{"id": "probe", "tools": []}])
-        arguments = ["run", "--yes", "--suite", "probe.jsonl"]
-        try:
-            state = bench.asker.probe(arguments, folder / run_files.RUNS, folder)
-            named[model] = state["models"].raw("source")
-        except ActionError as error:
-            if not failures.lacks_key(error):
-                raise
-    return named
+def first_runs(head: Side, plan: Plan, wants_every_answer: bool, has_floor: bool) -> list[Run]:
+    """All that is known to be needed before any answer. The models' own run comes first."""
+    project, runs = head.project, []
+    is_migration = head.models[0] != head.models[1]
+    if project.model_prompts and (is_migration or wants_every_answer):
+        pairs = own_pairs(head, head.models, project.model_prompts, project.examples)
+        runs.append(Run(Purpose.MIGRATION if is_migration else Purpose.ALONE, head.models, pairs))
+    if has_floor and (commands := [it for it in project.prompts.values() if it.command]):
+        models = APPLICATION, APPLICATION
+        runs.append(Run(Purpose.ALONE, models, own_pairs(head, models, commands, project.examples)))
+    return runs + [Run(Purpose.CHANGE, models, pairs) for models, pairs in plan.pairs.items()]
 
 
-def _refused_rows(
-    bench: Bench, base: Project, before: Mapping[Place, str], after: Mapping[Place, str]
-) -> set[Place]:
-    """Where the base's own example is sent, the CLI has not seen it yet, and may refuse it."""
-    if base.examples == bench.project.examples:
-        return set()
-
-    def beside_the_prompt(body: str) -> object:
-        return json.loads(body) | {"inputs": "", "max_tokens": 0}
-
-    own = {p: b for p, b in before.items() if beside_the_prompt(b) != beside_the_prompt(after[p])}
-    return set() if not own or bench.asker.accepts(own.values(), bench.models[0]) else set(own)
+def runs_without_base(head: Side, plan: Plan, unanswered: Sequence[Pair] = ()) -> list[Run]:
+    """The prompts that must stand by themselves, and the new examples of the others."""
+    project, alone, runs = head.project, plan.without_base(head, unanswered), []
+    for model, prompts in alone.items():
+        pairs = own_pairs(head, (model, model), prompts, project.examples)
+        runs.append(Run(Purpose.NO_BASE, (model, model), pairs))
+    for model in dict.fromkeys([head.models[0], APPLICATION]) if plan.added else ():
+        own = (it for it in project.prompts.values() if head.answered_by(it)[0] == model)
+        if prompts := [prompt for prompt in own if prompt not in alone.get(model, ())]:
+            pairs = own_pairs(head, (model, model), prompts, plan.added)
+            runs.append(Run(Purpose.ADDED, (model, model), pairs))
+    return runs

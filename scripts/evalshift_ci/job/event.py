@@ -17,6 +17,7 @@ from evalshift_ci.redaction import redact
 from evalshift_ci.results import Attempt
 
 LOCAL = "local"
+_COMMAND_EVENTS = ("pull_request", "merge_group", "push", "schedule", "workflow_dispatch")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Context:
     job_label: str
     job_id: str  # the same over re-runs and pushes
     scratch: Path
+
+    @property
+    def reports(self) -> Path:
+        """It is not under `.evalshift`, as upload-artifact leaves hidden folders out."""
+        return self.scratch / "reports" / self.job_id
 
     @property
     def gates_a_merge(self) -> bool:
@@ -122,7 +128,7 @@ def local_context(variables: Mapping[str, str], inputs: Inputs, base: str, cache
         event_name=LOCAL,
         base_commit=base,
         keeps_responses=True,
-        job_id=digest([os.getcwd(), _what_is_run(inputs)[0]]),
+        job_id=digest(os.path.realpath(inputs.or_default("config"))),
     )
 
 
@@ -209,4 +215,13 @@ def check_checkout(context: Context, config: str) -> None:
             f"({context.commit[:7]}), so the suite would measure other code",
             "Use the pull_request event. If you must keep this one, give actions/checkout "
             "ref: ${{ github.event.pull_request.head.sha }} and trust that code with your secrets.",
+        )
+
+
+def check_may_run_commands(context: Context) -> None:
+    if context.event_name not in (*_COMMAND_EVENTS, LOCAL):
+        raise Stop(
+            f"the config has a command, which is not run on {context.event_name}: there, a "
+            "stranger's checkout can meet the repository's secrets",
+            f"Run this job on one of: {', '.join(_COMMAND_EVENTS)}.",
         )

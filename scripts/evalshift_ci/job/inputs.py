@@ -4,7 +4,7 @@ import ipaddress
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +34,7 @@ class Settings:
     token: str = field(repr=False)
     config: str
     suite: str
+    suite_is_default: bool
     suite_names: tuple[str, ...]
     version: str
     extra_packages: tuple[str, ...]
@@ -102,18 +103,19 @@ def _is_loopback(hostname: str) -> bool:
         return hostname == "localhost"
 
 
-def read_settings(inputs: Inputs) -> Settings:
+def read_settings(inputs: Inputs, advice: Callable[[], str] = str) -> Settings:
+    """`advice` says what to do about a missing file, if the checkout is to blame."""
     hosted = inputs.is_true("hosted")
     version = _version(inputs)
     config = inputs.or_default("config")
     fail_on = _fail_on(inputs, hosted)
     cache = inputs["cache"].lower()
     host = _host(inputs) if hosted else ""
-    suite_names = _suite_names(inputs, version)
+    suite_names = _suite_names(inputs)
     max_error_rate = _share(inputs, "max-error-rate")
     paths = parse_filter(inputs["paths"])
     if not os.path.isfile(config):
-        raise _missing_config(config)
+        raise _missing_config(config, advice())
     suite = "" if suite_names else inputs["suite"] or _default_suite(config)
     automatic = inputs.or_default("show-examples").lower() == "auto"
     return Settings(
@@ -122,6 +124,7 @@ def read_settings(inputs: Inputs) -> Settings:
         token=inputs["token"] if hosted else "",
         config=config,
         suite=suite,
+        suite_is_default=not inputs["suite"],
         suite_names=suite_names,
         version=version,
         extra_packages=tuple(filter(None, map(str.strip, inputs["extra-packages"].splitlines()))),
@@ -144,7 +147,9 @@ def read_settings(inputs: Inputs) -> Settings:
     )
 
 
-def check_ready_to_run(settings: Settings, secrets_withheld_from: str) -> None:
+def check_ready_to_run(
+    settings: Settings, secrets_withheld_from: str, advice: Callable[[], str]
+) -> None:
     """What a skipped pull request can do without: the token and the suite file."""
     if settings.hosted and not settings.token:
         raise _missing_token(secrets_withheld_from)
@@ -153,21 +158,28 @@ def check_ready_to_run(settings: Settings, secrets_withheld_from: str) -> None:
             "input 'token' has a space, a line break or a non-ASCII character in it",
             "Store the es_... key again, with nothing around it.",
         )
-    if settings.suite and not os.path.isfile(settings.suite):
-        raise Stop(
-            f"suite file '{settings.suite}' does not exist in the workspace",
-            "Give 'suite' relative to the repository root, or use 'suite-name' for a suite "
-            "that is wired under suites: in the config.",
-        )
+    # Whether the config wires a suite in its place is known only once the CLI can read it.
+    may_be_wired = settings.suite_is_default and b"suites" in Path(settings.config).read_bytes()
+    if settings.suite and not (os.path.isfile(settings.suite) or may_be_wired):
+        raise missing_suite(settings.suite, (), advice())
 
 
-def _missing_config(config: str) -> Stop:
+def missing_suite(path: str, wired: Sequence[str], advice: str = "") -> Stop:
+    usual = (
+        "Give 'suite' relative to the repository root, or use 'suite-name' for a suite that is "
+        "wired under suites: in the config."
+    )
+    choose = f"Set 'suite-name' to '*', or to one of: {', '.join(wired)}." if wired else ""
+    return Stop(f"suite file '{path}' does not exist in the workspace", choose or advice or usual)
+
+
+def _missing_config(config: str, advice: str) -> Stop:
     cause = f"config file '{config}' does not exist in the workspace"
     stem, suffix = os.path.splitext(config)
     if os.path.isfile(other := stem + (".yml" if suffix == ".yaml" else ".yaml")):
         return Stop(f"{cause}, but '{other}' does", f"Rename it, or set config: {other}")
     fix = "Check out the repository first, run from its root, and give 'config' relative to that."
-    return Stop(cause, fix)
+    return Stop(cause, advice or fix)
 
 
 def no_secrets(cause: str, secrets_withheld_from: str) -> Stop:
@@ -223,10 +235,13 @@ def _version(inputs: Inputs) -> str:
             f"input 'evalshift-version' must be one exact version, not '{version}'",
             f"Write it as in {defaults()['evalshift-version']}, or leave it out.",
         )
+    if [int(part) for part in re.findall(r"\d+", version)[:2]] < [0, 14]:
+        cause = f"the action needs evalshift-version 0.14.0 or later, and the pin is {version}"
+        raise Stop(cause, "Raise 'evalshift-version', or leave it out.")
     return version
 
 
-def _suite_names(inputs: Inputs, version: str) -> tuple[str, ...]:
+def _suite_names(inputs: Inputs) -> tuple[str, ...]:
     listed = inputs["suite-name"]
     names = inputs.listed("suite-name")
     if listed and inputs["suite"]:
@@ -236,11 +251,6 @@ def _suite_names(inputs: Inputs, version: str) -> tuple[str, ...]:
         )
     if listed and not names:
         raise Stop(f"input 'suite-name' names no suite: '{listed}'", "Give a name, a list or '*'.")
-    if names and [int(part) for part in re.findall(r"\d+", version)[:2]] < [0, 14]:
-        raise Stop(
-            f"input 'suite-name' needs evalshift-version 0.14.0 or later, and the pin is {version}",
-            "Raise 'evalshift-version', or select the file with 'suite'.",
-        )
     return names
 
 

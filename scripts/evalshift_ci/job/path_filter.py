@@ -8,7 +8,9 @@ from pathlib import Path
 from evalshift_ci.errors import Stop
 
 _TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|\*+|\\.|\[[^\]]+\]|.")
-_WORD = re.compile(r"[\w./@+-]+\.\w+")
+_WORD = re.compile(r"(?<![\w./@+-])[\w./@+-]+\.\w+")
+_COMMAND = re.compile(r"\bcommand[\"']?\s*:")
+_CONFIG_CHARACTERS = 10 << 20
 
 
 @dataclass(frozen=True)
@@ -19,14 +21,19 @@ class PathFilter:
     def or_eval_files(self, config: str, suite: str) -> "PathFilter | None":
         """Adds what always matters: the config, what it names, the suites and the workflows.
 
+        A command can read any file, so with one every file counts unless a glob says which.
         None if the config is in a nested checkout or a submodule, whose paths are not GitHub's.
         """
         real_config = Path(os.path.relpath(os.path.realpath(config)))
         if any((folder / ".git").exists() for folder in real_config.parents[:-1]):
             return None
-        text = Path(config).read_text(encoding="utf-8", errors="replace")
+        with open(config, encoding="utf-8", errors="replace") as file:
+            text = file.read(_CONFIG_CHARACTERS)
+        rules = self.rules
+        if _COMMAND.search(text) and not any(rule.pattern and is_in for rule, is_in in rules):
+            rules = (_compile("**"), True), *rules
         # A named file may be a link, or lie behind one, or in a submodule.
-        named = (os.path.join(os.path.dirname(config), word) for word in _WORD.findall(text))
+        named = (os.path.join(real_config.parent, word) for word in _WORD.findall(text))
         files = [config, *filter(None, [suite]), *filter(os.path.isfile, set(named))]
         spellings = (spell(file) for file in files for spell in (os.path.abspath, os.path.realpath))
         paths = {Path(os.path.relpath(spelling)) for spelling in spellings}
@@ -36,7 +43,7 @@ class PathFilter:
             folder = re.escape(path.as_posix().removesuffix(path.name))
             always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?(\.evalshift|toolsets)/.*"]
         expression = "|".join([*always, r"\.evalshift/toolsets/.*", r"\.github/workflows/.*", ""])
-        return PathFilter((*self.rules, (re.compile(expression, re.DOTALL), True)), text)
+        return PathFilter((*rules, (re.compile(expression, re.DOTALL), True)), text)
 
     def matches(self, path: str) -> bool:
         """The last rule that fits decides, unless the config has the file's name in it."""

@@ -77,11 +77,9 @@ class _Reply:
 
     def retry_after(self) -> float | None:
         """Seconds that the server asked us to wait, if it did."""
+        if after := self.headers.get("Retry-After", "").strip():
+            return retry_after(after)
         with suppress(ValueError, OverflowError):
-            if after := self.headers.get("Retry-After", "").strip():
-                if re.fullmatch(r"\d+(\.\d+)?", after):
-                    return float(after)
-                return parsedate_to_datetime(after).timestamp() - time.time()
             if self.headers.get("X-RateLimit-Remaining", "0") == "0":
                 return int(self.headers.get("X-RateLimit-Reset", "")) - time.time()
         return None
@@ -90,6 +88,15 @@ class _Reply:
         if self.status != 403:
             return self.status == 429
         return self.retry_after() is not None or b"rate limit" in self.content.lower()
+
+
+def retry_after(header: str) -> float | None:
+    """The seconds to wait, from a number or a date."""
+    with suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d+(\.\d+)?", header):
+            return float(header)
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return None
 
 
 def origin(url: str) -> tuple[str, str, int] | None:

@@ -29,7 +29,7 @@ def _announce(result: SuiteResult, prefix: str, show_text: bool) -> None:
         cause = problem.cause if findings.failure else gate.reason
         runner.annotate(level, "\n".join(filter(None, [prefix + cause, evidence, problem.fix])))
     elif gate.blocks:
-        runner.annotate(level, prefix + gate.reason)
+        runner.annotate(level, "\n".join(filter(None, [prefix + gate.reason, gate.fix])))
     elif gate.verdict is Verdict.INCONCLUSIVE and (
         findings.changes or figures.GATE_OFF not in gate.reason
     ):

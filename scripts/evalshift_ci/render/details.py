@@ -1,25 +1,27 @@
-"""The parts of a suite's report that are mostly folded: verdicts, budgets and costs. Pure."""
+"""The parts of a suite's report that are mostly folded: verdicts, limits and costs. Pure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from evalshift_ci.render import figures
 from evalshift_ci.render.markdown import blocks, code, inert, lines, link, table
 from evalshift_ci.results import (
+    CALL_BUDGETS,
     COST,
     LATENCY,
     OVERALL,
     Budget,
-    Check,
     Comparison,
-    Decision,
     Findings,
-    Recheck,
+    Spend,
 )
+from evalshift_ci.rule import Ruling, Scope
+from evalshift_ci.scores import WHOLE_ANSWER
+from evalshift_ci.text import counted
 
 MAX_BUDGET_ROWS = 12
 MAX_BLOCKING_ROWS = 10
 MAX_SLICE_ROWS = 5
-MAX_UNSTABLE = 10
+MAX_TESTS = 5
 
 _CALLOUTS = {
     "pass": "",
@@ -66,44 +68,50 @@ def policy(findings: Findings) -> str:
     )
 
 
-def budgets(findings: Findings) -> str:
-    parts: list[str] = []
-    if findings.decision:
-        parts += _decision("Policy budgets", findings.decision, findings)
-    for comparison in findings.changes:
-        if comparison.decision:
-            title = f"Budgets against the base, {code(comparison.models[1])}"
-            parts += _decision(title, comparison.decision, findings)
-    return blocks(*parts)
-
-
-def _decision(title: str, decision: Decision, findings: Findings) -> Iterator[str]:
+def limits(findings: Findings) -> str:
+    """The migration's limits, without those that measure nothing here."""
+    if (decision := findings.decision) is None:
+        return ""
     see_more = "see the hosted run" if findings.run_url else "see report.html"
     rows = sorted(
-        decision.budgets, key=lambda b: (not b.confirmed_breach, not b.breached, b.unmeasured)
+        filter(_says_something, decision.budgets),
+        key=lambda b: (not b.confirmed_breach, not b.breached),
     )
-    if rows:
-        yield f"### {title}"
-        header = "Budget", "Scope", "Observed", "Allowed", "Result"
-        yield table(header, map(_budget_row, rows[:MAX_BUDGET_ROWS]))
+    header = "Limit", "Scope", "Observed", "Allowed", "Result"
+    parts = [
+        "### The migration's limits",
+        table(header, map(_budget_row, rows[:MAX_BUDGET_ROWS])),
+    ] * bool(rows)
     if hidden := rows[MAX_BUDGET_ROWS:]:
         failing = sum(budget.breached for budget in hidden)
         of_them = f", {failing} of them failing" if failing else ""
-        yield f"{len(hidden)} more budgets not shown{of_them} — {see_more}."
-    if decision.blocking:
-        yield "### Blocking regressions"
-        yield table(
-            ("Prompt", "Evaluator", "Slice", "Severity", "Score delta"),
-            (
-                (
-                    *(inert(text, 80) for text in (r.prompt, r.evaluator, r.slice, r.severity)),
-                    figures.number(r.delta),
-                )
-                for r in decision.blocking[:MAX_BLOCKING_ROWS]
+        parts.append(f"{len(hidden)} more limits not shown{of_them} — {see_more}.")
+    unmeasured = (row for row in decision.budgets if row.name in CALL_BUDGETS and row.unmeasured)
+    if names := ", ".join(dict.fromkeys(figures.budget_label(row).lower() for row in unmeasured)):
+        parts.append(f"Not measured: {names}.")
+    titles = {row.check.name: row.check.title for it in findings.comparisons for row in it.rows}
+    drops = [
+        (
+            *(
+                inert(text, 80)
+                for text in (r.prompt, titles.get(r.evaluator, r.evaluator), r.slice, r.severity)
             ),
+            figures.number(r.delta),
         )
+        for r in decision.blocking[:MAX_BLOCKING_ROWS]
+    ]
+    if drops:
+        columns = "Prompt", "Check", "Slice", "Severity", "Change in the mean score"
+        parts += ["### Blocking regressions", table(columns, drops)]
     if more := len(decision.blocking[MAX_BLOCKING_ROWS:]):
-        yield f"{more} more blocking regressions not shown — {see_more}."
+        parts.append(f"{more} more blocking regressions not shown — {see_more}.")
+    return blocks(*parts)
+
+
+def _says_something(budget: Budget) -> bool:
+    """The CLI's count of critical regressions is 0 even beside one, as no evaluator feeds it."""
+    is_idle = budget.name == "max_critical_regressions" and not budget.observed
+    return budget.breached or not (budget.unmeasured or is_idle)
 
 
 def _budget_row(budget: Budget) -> Sequence[str]:
@@ -141,15 +149,28 @@ def baseline_diff(findings: Findings) -> str:
     )
 
 
-def recheck(comparison: Comparison, done: Recheck) -> str:
-    names = [*map(code, done.unstable[:MAX_UNSTABLE]), *["…"] * (len(done.unstable) > MAX_UNSTABLE)]
-    where = "migration" if comparison.check is Check.MIGRATION else code(comparison.models[1])
-    unstable = f" Unstable: {', '.join(names)}." if names else ""
-    return f"**Asked again** ({where}): {done.asked} examples, and {done.held} held.{unstable}"
+def _tests(comparison: Comparison) -> list[str]:
+    tested = [
+        it for it in comparison.rulings if it.counts.losses and not it.group.check.is_assertion
+    ]
+    # A whole answer is tested beside every other check, and would mostly repeat it.
+    tested = [it for it in tested if it.group.check is not WHOLE_ANSWER] or tested
+    return list(map(_test, sorted(tested, key=lambda it: -it.outcome)[:MAX_TESTS]))
+
+
+def _test(ruling: Ruling) -> str:
+    group, counts = ruling.group, ruling.counts
+    where = ", ".join([inert(group.check.title, 80), code(group.prompt)])
+    where += "" if group.scope is Scope.PROMPT else f", {code(group.tag)}"
+    return (
+        f"**Sign test** ({where}): {counts.losses} lost and {counts.wins} won in "
+        f"{counted(counts.asks, 'ask')}; p = {counts.chance:.2g}, and under {ruling.bar:.2g} "
+        "proves a drop."
+    )
 
 
 def _usage(comparison: Comparison) -> str:
-    cost, latency = (comparison.usage[OVERALL][name] for name in (COST, LATENCY))
+    cost, latency = comparison.usage[COST], comparison.usage[LATENCY]
     priced = f"${cost.before:.6f} → ${cost.after:.6f}" if cost.comparable else "not measured"
     return (
         f"**A call, base → pull request** ({code(comparison.models[1])}): cost {priced}, median "
@@ -157,29 +178,27 @@ def _usage(comparison: Comparison) -> str:
     )
 
 
-def _pass_counts(comparison: Comparison) -> str:
-    rates = (
-        f"{code(rate.evaluator)} {rate.before} → {rate.after} of {rate.total}"
-        for rate in comparison.pass_rates[:30]
-    )
-    return (
-        f"**Answers that pass** ({comparison.check}, {code(comparison.models[1])}): "
-        + ", ".join(rates)
-    )
+def cost(spend: Spend) -> str:
+    """Plain text."""
+    calls = f"{figures.dollars(spend.live_usd)} spent on {counted(spend.live_calls, 'live call')}"
+    runs = f"not measured for {counted(spend.commands, 'run')} of the application"
+    spent = [calls] * bool(spend.live_calls or not spend.commands) + [runs] * bool(spend.commands)
+    saved = f" worth {figures.dollars(spend.replayed_usd)}" if spend.replayed_usd else ""
+    return f"{'; '.join(spent)}; {counted(spend.replayed_calls, 'answer')}{saved} replayed."
 
 
 def this_run(findings: Findings) -> str:
-    spend, comparisons = findings.spend, findings.comparisons
+    comparisons = findings.comparisons
     tallies = [*findings.calls, *(tally for c in comparisons for tally in c.tallies)]
     failed = dict.fromkeys(str(tally) for tally in tallies if tally.failed)
+    asked_again = sum(comparison.asked_again for comparison in comparisons)
     return blocks(
         "### This run",
         lines(
-            *(_pass_counts(c) for c in comparisons if c.pass_rates),
-            *(recheck(c, c.recheck) for c in comparisons if c.recheck),
+            f"**Asked again:** {counted(asked_again, 'example')}." if asked_again else "",
+            *(test for comparison in comparisons for test in _tests(comparison)),
             *(_usage(c) for c in findings.changes if c.usage),
-            f"**Cost:** {figures.dollars(spend.live_usd)} spent on {spend.live_calls} live calls; "
-            f"{figures.dollars(spend.replayed_usd)} replayed in {spend.replayed_calls} calls.",
+            f"**Cost:** {cost(findings.spend)}",
             f"**No result:** {inert('; '.join(failed), 600)}" if failed else "",
         ),
     )

@@ -1,14 +1,15 @@
-"""Verdicts, budgets and figures as a person would say them. Plain text; pure."""
+"""Verdicts, limits and figures as a person would say them. Plain text; pure."""
 
 from evalshift_ci.results import (
     COST,
     LATENCY,
     OVERALL,
     Budget,
-    Check,
+    CheckRow,
     Comparison,
     Decision,
     Gate,
+    Purpose,
     Verdict,
 )
 
@@ -18,7 +19,7 @@ GATE_OFF = f"the gate is off — {NO_POLICY}; {ADD_POLICY}"
 POLICY_REQUIRED = f"{NO_POLICY} and require-policy is set; {ADD_POLICY}"
 NOTHING_GATES = f"{NO_POLICY}, so nothing gates this PR; {ADD_POLICY} and push again"
 COUNTS_SLICES_WHOLE = (
-    "it counts a slice's budgets over the whole suite; here only the slice's own examples count"
+    "it counts a slice's limits over the whole suite; here only the slice's own examples count"
 )
 
 _VERDICTS = {
@@ -31,16 +32,16 @@ _VERDICTS = {
     Verdict.FAIL: "❌ failed",
 }
 _RATE_BUDGETS = {
-    "max_overall_regression_rate": "Regression rate",
-    "min_equivalence_rate": "Same or better",
-    "max_tool_argument_drift": "Tool argument drift",
-    "max_tool_divergence": "Different tools called",
+    "max_overall_regression_rate": "Share of scores that got worse",
+    "min_equivalence_rate": "Share of scores that held",
+    "max_tool_argument_drift": "Share of tool calls with other arguments",
+    "max_tool_divergence": "Share of answers that call other tools",
     "max_cost_increase": "Cost increase",
     "max_latency_increase": "Latency increase",
 }
 _COUNT_BUDGETS = {
-    "max_critical_regressions": "Critical regressions",
-    "max_invariant_violations": "Trace rules broken",
+    "max_critical_regressions": "Number of critical regressions",
+    "max_invariant_violations": "Number of examples that break a trace rule",
 }
 
 
@@ -111,7 +112,7 @@ def budget_result(budget: Budget) -> str:
 
 
 def breach(budget: Budget) -> str:
-    label = budget_label(budget).lower() or budget.name
+    label = f"the {budget_label(budget).lower()}" if budget_label(budget) else budget.name
     where = "" if budget.scope == OVERALL else f" in the {budget.scope} slice"
     return f"{label}{where} is {_budget_value(budget, budget.observed)}, allowed {allowed(budget)}"
 
@@ -138,24 +139,31 @@ def cleared(budget: Budget) -> str:
 def banner(gate: Gate, comparison: Comparison) -> str:
     """What stands above the CLI's own report."""
     subject = {
-        Check.MIGRATION: "the source model with the target, on the same prompts",
-        Check.CHANGE: "the base, as source, with the pull request, as target",
-        Check.ALONE: "one model's answers with themselves",
-    }[comparison.check]
+        Purpose.MIGRATION: "the source model with the target, on the same prompts",
+        Purpose.CHANGE: "the base, as source, with the pull request, as target",
+    }.get(comparison.purpose, "one side's answers with themselves")
     return (
         f"The job's verdict: {sentence(gate)}. The page below compares {subject}. "
-        "Its own verdict and advice cover that alone, and do not decide the job."
+        "It has the first answers only, and any verdict or advice on it does not decide the job."
     )
 
 
-def counts(comparison: Comparison) -> str:
-    worse = len(comparison.worse)
-    return f"{worse} of {comparison.compared} examples got worse, {comparison.better} better"
+def group_drop(row: CheckRow) -> str:
+    examples = f"{row.worse} of {row.examples} examples of prompt '{row.prompt}'"
+    return f"{examples} got worse under the check '{row.check.title}'"
+
+
+def gates_nothing(row: CheckRow) -> str:
+    return f"no answer on either side passes the check '{row.check.title}', so it gates nothing"
 
 
 def why(decision: Decision) -> str:
     """The decision's reason with its first confirmed breach, or else its first advice."""
     figure = next((breach(row) for row in decision.budgets if row.confirmed_breach), "")
-    if decision.reason and figure:
-        return f"{decision.reason} ({figure})"
-    return decision.reason or figure or "".join(decision.advice[:1])
+    reason = decision.reason
+    # The CLI's words for a significant drop are statistics, which the folded part still has.
+    for row in decision.blocking[:1] if "effect size" in reason else ():
+        reason = f"the target's scores clearly fell on prompt '{row.prompt}'"
+    if reason and figure:
+        return f"{reason} ({figure})"
+    return reason or figure or "".join(decision.advice[:1])

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from evalshift_ci.render import figures
+from evalshift_ci.render import details, figures
 from evalshift_ci.render.markdown import blocks, code, inert, link, size, table
 from evalshift_ci.render.suite_report import TEXT_LIMITS, Style, suite_report
 from evalshift_ci.render.terminal import as_text
@@ -13,6 +13,7 @@ from evalshift_ci.results import Comparison, Findings, Gate, Spend, SuiteResult,
 # A suite may take this share of the room that is left, so the first cannot crowd out the rest.
 _SHARES = 4
 _ROOM_FOR_NOTES = 200
+LISTED_EXAMPLES = 100
 
 
 def job_report(results: Sequence[SuiteResult], show_text: bool, room: int) -> str:
@@ -42,11 +43,10 @@ def for_terminal(gate: Gate, results: Sequence[SuiteResult], show_text: bool) ->
     for result in results:
         label = f"{result.findings.suite.label}: " if len(results) > 1 else ""
         spend = result.findings.spend
-        calls = f"{spend.live_calls} live calls; {spend.replayed_calls} replayed"
         parts += [
             label + figures.sentence(result.gate),
             as_text(suite_report(result, Style(show_text))),
-            f"Spent {figures.dollars(spend.live_usd)} on {calls}." if spend != Spend() else "",
+            f"Cost: {details.cost(spend)}" if spend != Spend() else "",
             result.report_path and f"Full report: {result.report_path}",
         ]
     return blocks(*parts, figures.sentence(gate) if len(results) > 1 else "")
@@ -72,7 +72,7 @@ def _overview_row(result: SuiteResult) -> Sequence[str]:
         f"{name} ({link('run', findings.run_url)})" if findings.run_url else name,
         figures.verdict(result.gate),
         inert(result.gate.reason, 160),
-        figures.dollars(_spent(findings)),
+        figures.dollars(findings.spend.live_usd),
     )
 
 
@@ -81,16 +81,12 @@ def _folded(result: SuiteResult, report: str) -> str:
     label = result.findings.suite.label[:80]
     name = "".join(c if c.isalnum() or c in " -_./" else f"&#{ord(c)};" for c in label)
     change = result.findings.change
-    is_open = result.gate.blocks or (change and change.yardstick)
+    is_open = result.gate.blocks or (change and change.suite_edits)
     opening = "<details open>" if is_open else "<details>"
     summary = f"<summary><code>{name}</code>: {figures.verdict(result.gate)}</summary>"
     return blocks(
         opening + summary, f"**Reason:** {inert(result.gate.reason)}", report, "</details>"
     )
-
-
-def _spent(findings: Findings) -> float:
-    return findings.spend.live_usd
 
 
 def _regressions(findings: Findings) -> int | None:
@@ -101,20 +97,18 @@ def _regressions(findings: Findings) -> int | None:
 
 
 def _comparison(comparison: Comparison, gate: Gate | None) -> dict[str, object]:
-    rates = {
-        rate.evaluator: {"before": rate.before, "after": rate.after, "total": rate.total}
-        for rate in comparison.pass_rates
-    }
+    rates = {check.name: passing._asdict() for check, passing in comparison.pass_rates.items()}
     return {
-        "check": comparison.check,
+        "check": comparison.purpose if comparison.purpose.has_two_sides else "alone",
         "before_model": comparison.models[0],
         "after_model": comparison.models[1],
         "verdict": gate.verdict if gate else None,
         "reason": gate.reason[:300] if gate else None,
         "compared": comparison.compared,
         "worse": len(comparison.worse),
-        "better": comparison.better,
-        "asked_again": comparison.recheck.asked if comparison.recheck else 0,
+        "better": len(comparison.better),
+        "worse_examples": comparison.worse[:LISTED_EXAMPLES],
+        "asked_again": comparison.asked_again,
         "passes": rates,
     }
 
@@ -129,7 +123,7 @@ def outputs(gate: Gate, results: Sequence[SuiteResult]) -> dict[str, str]:
             "conclusion": result.gate.conclusion,
             "reason": result.gate.reason[:300],
             "regression_count": count,
-            "cost_usd": round(_spent(result.findings), 6),
+            "cost_usd": round(result.findings.spend.live_usd, 6),
             "run_id": result.findings.run_id,
             "run_url": result.findings.run_url,
             "diff_url": result.findings.diff_url,
@@ -145,7 +139,7 @@ def outputs(gate: Gate, results: Sequence[SuiteResult]) -> dict[str, str]:
         "regression_count": "" if None in counts else str(sum(filter(None, counts))),
         "conclusion": gate.conclusion,
         "verdict": gate.verdict,
-        "cost_usd": f"{sum(_spent(result.findings) for result in results):.6f}",
+        "cost_usd": f"{sum(result.findings.spend.live_usd for result in results):.6f}",
         "report_path": "\n".join(filter(None, (result.report_path for result in results))),
         "results": json.dumps(entries),
     }

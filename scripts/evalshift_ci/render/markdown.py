@@ -9,7 +9,7 @@ from evalshift_ci.text import UNPRINTABLE, clip, one_line
 # Invisible. GitHub finds mentions, issues, emoji and bare links after it has undone escapes.
 JOINER = "\u2060"
 _BEFORE_AUTOLINK = re.compile(
-    r"@(?=\S)|#(?=\d)|GH(?=-\d)|:(?=//|[\w+-]+:)|www(?=\.)", re.IGNORECASE
+    r"@(?=\S)|#(?=\d)|GH(?=-\d)|:(?=//|[\w+-]+(?::|$))|www(?=\.)", re.IGNORECASE
 )
 # An underscore inside a word is already plain.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")

@@ -17,20 +17,37 @@ from evalshift_ci.render.markdown import (
     link,
     table,
 )
-from evalshift_ci.results import Check, Comparison, Example, Findings, Note, SuiteResult, Verdict
+from evalshift_ci.results import (
+    APPLICATION,
+    CheckRow,
+    Comparison,
+    Evidence,
+    Findings,
+    Purpose,
+    SuiteResult,
+    Verdict,
+)
+from evalshift_ci.scores import WHOLE_ANSWER, Kind, Note
+from evalshift_ci.text import counted, first_few
 
-# Characters of each input and output, from the most detail to none.
+# These are the characters of each input and output, from the most detail to none.
 TEXT_LIMITS = (700, 150, 0)
 MAX_NOTES = 10
-MAX_RATES = 4
+MAX_NAMES = 20
+MAX_CHECK_ROWS = 8
 DIFF_LINES = 6
 
 SAME_REQUESTS = "This pull request changes nothing that the suite sends."
-UNSEEN = "The suite does not see a prompt that only the application holds."
+UNSEEN = "To test a prompt that only your application holds, give the config a `command`."
 SERVED_HERE = (
     "The model is served on the runner, so its answers were measured live. That program itself "
     "was not compared with the base."
 )
+IDENTICAL = (
+    "Every answer is identical to the base's. If some should differ, check that each side runs "
+    "its own code."
+)
+NEW_QUESTION = "This example's question was edited. Give it a new `id` to make it a new example."
 _QUIET = (Verdict.PASS, Verdict.SKIPPED)
 
 
@@ -39,16 +56,23 @@ class Style:
     show_text: bool
     text_limit: int = TEXT_LIMITS[0]
 
+    @property
+    def quotes(self) -> bool:
+        return self.show_text and bool(self.text_limit)
+
     def quote(self, note: Note) -> str:
-        shown = self.show_text and self.text_limit and note.quoted
-        return inert(note.text, 300) + (f": {inert(note.quoted, self.text_limit)}" if shown else "")
+        is_shown = self.quotes and note.quoted
+        return inert(note.text, 300) + (
+            f": {inert(note.quoted, self.text_limit)}" if is_shown else ""
+        )
 
 
 def suite_report(result: SuiteResult, style: Style) -> str:
     findings, lead = result.findings, result.leading
     is_quiet = result.gate.verdict in _QUIET
     examples = list(_examples(lead, style)) if lead else []
-    shown = 0 if is_quiet or (findings.problem and not findings.failure) else 1
+    if findings.problem and not findings.failure:  # A run with no verdict leads with its error.
+        lead, examples = None, ["", *examples]
     edits = _prompt_edits(findings, style)
     reproduce = findings.command and f"**Reproduce:** {code(findings.command, 600)}"
     diff = details.baseline_diff(findings)
@@ -57,49 +81,43 @@ def suite_report(result: SuiteResult, style: Style) -> str:
     )
     rest = blocks(
         edits if is_quiet else "",
-        *examples[shown:],
+        *examples[1:],
         details.policy(findings),
-        details.budgets(findings),
+        details.limits(findings),
         "" if diff_decides else diff,
         details.this_run(findings),
         lines(f"**Conclusion:** `{result.gate.conclusion}`", reproduce if is_quiet else ""),
     )
     has_run = findings.comparisons or findings.calls or findings.decision
     return blocks(
-        _yardstick(findings, style),
+        _suite_edits(findings, style),
         _problem(findings.problem, style) if findings.problem else "",
-        lines(*_what_changed(findings), *(f"⚠️ {inert(text, 400)}" for text in findings.warnings)),
+        result.gate.fix and f"**Fix:** {inert(result.gate.fix)}",
+        lines(
+            *_what_changed(findings, style),
+            *(f"⚠️ {inert(text, 400)}" for text in findings.warnings),
+        ),
         "" if is_quiet else edits,
-        _comparisons(findings),
-        *examples[:shown],
+        _checks(result),
+        lines(*_names(findings, lead)),
+        *examples[:1],
         diff if diff_decides else "",
         details.caveats(findings),
         lines(
-            *([] if is_quiet else _rechecks(findings)),
             findings.run_url and f"**Hosted run:** {link('open run', findings.run_url)}",
             reproduce if has_run and not is_quiet else "",
         ),
-        folded(_title_of_rest(len(examples[shown:]), findings), rest) if has_run else "",
+        folded("More examples and details" if examples[1:] else "Details", rest) if has_run else "",
     )
 
 
-def _title_of_rest(examples: int, findings: Findings) -> str:
-    title = "More examples, budgets and costs" if examples else "Budgets and costs"
-    asked = sum(c.recheck.asked for c in findings.comparisons if c.recheck)
-    return f"{title}; {asked} asked again" if asked else title
-
-
-def _listed(items: Sequence[str], separator: str) -> str:
-    rest = [f"and {len(items) - MAX_NOTES} more"] * (len(items) > MAX_NOTES)
-    return separator.join([*items[:MAX_NOTES], *rest])
-
-
-def _yardstick(findings: Findings, style: Style) -> str:
-    notes = findings.change.yardstick if findings.change else ()
+def _suite_edits(findings: Findings, style: Style) -> str:
+    notes = findings.change.suite_edits if findings.change else ()
     if not notes:
         return ""
-    heading = "> ⚠️ **This pull request changes the yardstick.** Check that each is meant:\n> - "
-    return heading + _listed([JOINER + style.quote(note) for note in notes], "\n> - ")
+    heading = "> ⚠️ **This pull request edits the suite that judges it.** Check that each is meant:"
+    listed = first_few([JOINER + style.quote(note) for note in notes], MAX_NOTES, "\n> - ")
+    return f"{heading}\n> - {listed}"
 
 
 def _problem(problem: ActionError, style: Style) -> str:
@@ -112,102 +130,138 @@ def _problem(problem: ActionError, style: Style) -> str:
     evidence = inert_lines(problem.evidence, 1500) if style.show_text else "withheld"
     return lines(
         problem.evidence and f"**Error text:** {evidence}",
-        problem.fix and f"**Fix:** {inert(problem.fix)}",
+        problem.fix and f"**Fix:** {inert_lines(problem.fix, 3000)}",
     )
 
 
-def _what_changed(findings: Findings) -> Iterator[str]:
+def _what_changed(findings: Findings, style: Style) -> Iterator[str]:
     if change := findings.change:
-        edits = [inert(text, 200) for text in (*(n.text for n in change.sent), *change.added)]
-        said = (
-            f"**Changed since {code(change.base[:7])}:** {_listed(edits, '; ')}." if edits else ""
-        )
-        # With no comparison, the verdict's reason has said it.
-        same = SAME_REQUESTS if findings.comparisons else ""
-        is_unseen = change.sends_the_same and not findings.served_here
-        yield " ".join(filter(None, [said, *([same, UNSEEN] if is_unseen else [])]))
-        if change.left_out:
-            reasons = [inert(why, 300) for why in change.left_out]
-            yield f"**Not compared:** {_listed(reasons, '; ')}."
+        edits = [inert(note.text, 200) for note in (*change.sent, *change.added)]
+        edits += [first_few(list(map(code, change.files)), MAX_NOTES)] * bool(change.files)
+        if edits:
+            yield f"**Changed since {code(change.base[:7])}:** {first_few(edits, MAX_NOTES, '; ')}."
+        if change.sends_the_same and not (findings.served_here or change.untested):
+            # With no comparison, the verdict's reason has said the first half.
+            yield f"{SAME_REQUESTS} {UNSEEN}" if findings.comparisons else UNSEEN
+        for title, notes in (("Left out", change.left_out), ("Not tested", change.untested)):
+            if notes:
+                yield f"**{title}:** {first_few(list(map(style.quote, notes)), MAX_NOTES, '; ')}."
     if findings.served_here:
         yield SERVED_HERE
 
 
 def _prompt_edits(findings: Findings, style: Style) -> str:
-    if not (findings.change and style.show_text and style.text_limit):
+    if not (findings.change and style.quotes):
         return ""
     edited = [line for note in findings.change.sent for line in note.quoted.splitlines()]
     rest = [f"… {len(edited) - DIFF_LINES} more lines"] * (len(edited) > DIFF_LINES)
     return diff_block([*edited[:DIFF_LINES], *rest], 200) if edited else ""
 
 
-def _sides(comparison: Comparison) -> tuple[str, str]:
-    before, after = map(code, comparison.models)
-    if comparison.check is Check.MIGRATION:
-        return f"Source {before}", f"Target {after}"
-    return f"Base, {before}", f"This pull request, {after}"
+def _checks(result: SuiteResult) -> str:
+    """A table for each comparison that has something to add."""
+    comparisons = result.findings.comparisons
+    changed = {comparison.models for comparison in result.findings.changes}
+
+    def repeats_another(comparison: Comparison) -> bool:
+        # A model that the pull request brings in as the target makes the two checks one.
+        if comparison.purpose is Purpose.MIGRATION:
+            return comparison.models in changed
+        return comparison.purpose is Purpose.ALONE and comparison is not result.leading
+
+    shown = (comparison for comparison in comparisons if not repeats_another(comparison))
+    return blocks(*map(_check_table, sorted(shown, key=lambda it: it is not result.leading)))
 
 
-def _comparisons(findings: Findings) -> str:
-    # A model that the pull request brings in as the target makes the two checks one.
-    changed = {comparison.models for comparison in findings.changes}
+def _sides(comparison: Comparison) -> tuple[str, ...]:
+    before, after = ("" if it == APPLICATION else f", {code(it)}" for it in comparison.models)
+    return {
+        Purpose.MIGRATION: (f"Source{before}", f"Target{after}"),
+        Purpose.CHANGE: (f"Base{before}", f"This pull request{after}"),
+        Purpose.ADDED: (f"New examples{after}",),
+    }.get(comparison.purpose, (f"Answers{after}",))
+
+
+def _check_table(comparison: Comparison) -> str:
+    has_two_sides = comparison.purpose.has_two_sides
+    has_prompts = len({row.prompt for row in comparison.rows}) > 1
+
+    def cells(row: CheckRow) -> Sequence[str]:
+        title = inert(row.check.title, 120) + ("" if row.check.blocking else " (advisory)")
+        *passed, total = row.passing
+        rates = [f"{number} of {total} ({figures.percent(number / total)})" for number in passed]
+        if row.check.kind is not Kind.PASS_FAIL:
+            rates = ["", ""]
+        named = f"{title}, for {code(row.prompt)}" if has_prompts else title
+        return (
+            (named, *rates, str(row.worse), str(row.better)) if has_two_sides else (named, rates[1])
+        )
+
     rows = [
-        _comparison_row(comparison)
-        for comparison in sorted(findings.comparisons, key=lambda c: c.check is not Check.CHANGE)
-        if comparison.check is not Check.MIGRATION or comparison.models not in changed
+        row
+        for row in comparison.rows
+        if row.check is not WHOLE_ANSWER or min(row.passing) < row.passing.total
     ]
-    return table(("Compared", "Worse", "Better", "Pass rate"), rows) if rows else ""
+    rows.sort(key=lambda row: (not row.check.blocking, row.better - row.worse))
+    header = "A good answer", *_sides(comparison), *("Worse", "Better") * has_two_sides
+    rest = (
+        f"{counted(len(rows) - MAX_CHECK_ROWS, 'more check')}, none worse than these, are left out."
+    )
+    if not rows:
+        return ""
+    return blocks(
+        table(header, map(cells, rows[:MAX_CHECK_ROWS])), rest * (len(rows) > MAX_CHECK_ROWS)
+    )
 
 
-def _comparison_row(comparison: Comparison) -> Sequence[str]:
-    before, after = map(code, comparison.models)
-    is_alone = comparison.check is Check.ALONE
-    rates = [
-        f"{code(rate.evaluator)} "
-        + ("" if is_alone else f"{figures.percent(rate.before / rate.total)} → ")
-        + figures.percent(rate.after / rate.total)
-        for rate in sorted(comparison.pass_rates, key=lambda r: (r.after - r.before) / r.total)
-    ]
-    rest = [f"{len(rates) - MAX_RATES} more below"] * (len(rates) > MAX_RATES)
-    shown = ", ".join([*rates[:MAX_RATES], *rest])
-    if is_alone:
-        return f"{after} by itself", "", "", shown
-    models = after if before == after else f"{before} → {after}"
-    title = "Migration" if comparison.check is Check.MIGRATION else "Base → pull request"
-    worse = f"{len(comparison.worse)} of {comparison.compared}"
-    return f"{title}, {models}", worse, str(comparison.better), shown
-
-
-def _rechecks(findings: Findings) -> Iterator[str]:
-    for comparison in findings.comparisons:
-        if comparison.recheck:
-            yield details.recheck(comparison, comparison.recheck)
+def _names(findings: Findings, lead: Comparison | None) -> Iterator[str]:
+    """Which examples moved against the base, or else in the comparison that decided."""
+    is_own = lead and lead.purpose is not Purpose.CHANGE and (lead.worse or not findings.changes)
+    chosen = [lead] if lead and is_own else findings.changes
+    alone = [it for it in findings.comparisons if it.purpose is Purpose.ADDED or it is lead]
+    groups = {
+        "Worse": [name for it in chosen for name in it.worse],
+        "Worse once, but not when asked again": [name for it in chosen for name in it.by_chance],
+        "Better": [name for it in chosen for name in it.better],
+        "Failing": [name for it in alone if not it.purpose.has_two_sides for name in it.failing],
+    }
+    for title, names in groups.items() if lead else ():
+        if names:
+            yield f"**{title}:** {first_few(list(map(code, dict.fromkeys(names))), MAX_NAMES)}"
+    if lead and lead.purpose is Purpose.CHANGE and lead.compared:
+        changed = f"{lead.changed_answers} of {counted(lead.compared, 'answer')} changed."
+        is_suspect = not lead.changed_answers and lead.models == (APPLICATION, APPLICATION)
+        yield IDENTICAL if is_suspect else changed
 
 
 def _examples(comparison: Comparison, style: Style) -> Iterator[str]:
-    if style.show_text and style.text_limit:
-        yield from (_example(comparison, example, style) for example in comparison.examples)
-    elif comparison.examples:
-        rows = ((code(e.id), code(e.evaluator), style.quote(e.rule)) for e in comparison.examples)
+    if style.quotes:
+        shown = comparison.evidence or filter(None, [comparison.sample])
+        yield from (_example(comparison, it, style) for it in shown)
+    elif comparison.evidence:
+        rows = ((code(it.id), style.quote(it.reason)) for it in comparison.evidence)
         why = "to fit the comment" if style.show_text else "(`show-examples`)"
         yield blocks(
-            table(("Example", "Evaluator", "Why"), rows),
+            table(("Example", "Why"), rows),
+            NEW_QUESTION * any(it.is_new_question for it in comparison.evidence),
             f"Inputs and outputs are left out {why}; report.html has them.",
         )
 
 
-def _example(comparison: Comparison, example: Example, style: Style) -> str:
+def _example(comparison: Comparison, example: Evidence, style: Style) -> str:
     texts = example.input, example.before, example.after
     question, *answers = (inert_lines(text, style.text_limit) or "*(empty)*" for text in texts)
     was_clipped = any(len(text.strip()) > style.text_limit for text in texts)
-    scores = " → ".join(map(figures.number, (example.before_score, example.after_score)))
-    first = int(comparison.check is Check.ALONE)
+    is_sample, sides = not comparison.evidence, _sides(comparison)
+    title = "One that changed" if is_sample else "Example"
+    description = example.description and f" · {inert(example.description, 200)}"
     return blocks(
         lines(
-            f"{code(example.id)} · {code(example.evaluator)} · score {scores}",
-            f"**Rule:** {style.quote(example.rule)}",
+            f"**{title}:** {code(example.id)}{description}",
             f"**Input:** {question}",
+            "" if is_sample else f"**Why:** {style.quote(example.reason)}",
+            NEW_QUESTION * (example.is_new_question and not is_sample),
         ),
-        table(_sides(comparison)[first:], [answers[first:]]),
+        table(sides, [answers[-len(sides) :]]),
         "The rest of this example is left out; report.html has it." if was_clipped else "",
     )

@@ -1,17 +1,17 @@
 """The stored answers and verdicts of a pull request, and when they may be replayed."""
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from evalshift_ci.cli.memo import Memo
+from evalshift_ci.compare.memo import Memo
 from evalshift_ci.digest import digest
 from evalshift_ci.fields import Fields
 from evalshift_ci.job.event import Context
+from evalshift_ci.redaction import holds_secret
 from evalshift_ci.remote.transport import is_on_runner, origin
 
 # Variables that decide which server answers.
@@ -24,6 +24,7 @@ _NOT_A_PROVIDER = re.compile(r"(GITHUB_API_URL|(ACTIONS|RUNNER|INPUT|EVALSHIFT|O
 _BY_BARE_NAME = ("OPENAI", "ANTHROPIC", "GEMINI", "DEEPSEEK")
 _VARIABLE_PREFIXES = {"BEDROCK": "AWS", "SAGEMAKER": "AWS", "CUSTOM": "OPENAI", "TEXT": "OPENAI"}
 _LOCAL_BY_DEFAULT = ("OLLAMA", "LM", "LLAMAFILE", "LEMONADE", "DOCKER")
+_FORMAT = 3
 _CUT_OFF = b'"finish_reason": "length"'
 
 
@@ -53,15 +54,16 @@ def folder(context: Context) -> Path:
 
 
 def key_prefix(context: Context) -> str:
-    return f"evalshift-responses-v2-{context.job_id}-"
+    return f"evalshift-responses-v{_FORMAT}-{context.job_id}-"
 
 
 class Store:
     """Holds what an earlier push or step was told, unless this job has to measure live."""
 
-    def __init__(self, context: Context, version: str, replays: bool) -> None:
-        self.setup = digest([version, _endpoints(context.variables)])
-        self._replays, self._folder = replays, folder(context)
+    def __init__(self, context: Context, version: str, replays: bool, unkept: Path) -> None:
+        """A job that replays nothing writes to `unkept`, and leaves what is stored alone."""
+        self.setup = digest([_FORMAT, version, _endpoints(context.variables)])
+        self._replays, self._folder = replays, folder(context) if replays else unkept
         self._attempt = digest([context.attempt.run, context.attempt.number, context.commit])
         self._last = Fields(None)
         with suppress(OSError, ValueError):
@@ -69,18 +71,17 @@ class Store:
         was_judged = self._last.flag("judged") is not False
         # A re-run is how a user asks for new answers, unless the last run reached no verdict.
         carries_over = context.keeps_responses and (context.attempt.number == 1 or not was_judged)
-        if not (replays and (carries_over or self._last.raw("attempt") == self._attempt)):
+        if not (carries_over or self._last.raw("attempt") == self._attempt):
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True, exist_ok=True)
         self.answers = Memo(self._folder / "answers")
         self.answers.rewrite(without=None if was_judged else _CUT_OFF)
-        self.verdicts = self._folder / "verdicts"
-        Memo(self.verdicts).rewrite()
-        self._sizes = self._measure()
+        self._size = len(self.answers)
         self.mark(judged=False)
 
-    def _measure(self) -> tuple[int, int]:
-        return len(self.answers), self.verdicts.stat().st_size
+    def keep(self, key: str, answer: object) -> None:
+        if not holds_secret(json.dumps(answer)):
+            self.answers.put(key, answer)
 
     def mark(self, judged: bool) -> None:
         self._judged = judged
@@ -90,19 +91,5 @@ class Store:
 
     @property
     def has_news(self) -> bool:
-        is_new = self._measure() != self._sizes or self._last.flag("judged") is not self._judged
+        is_new = len(self.answers) != self._size or self._last.flag("judged") is not self._judged
         return self._replays and len(self.answers) > 0 and is_new
-
-
-def private_home(home: Path) -> dict[str, str]:
-    """Variables that give the CLI the user's home folder, except for `.evalshift`.
-
-    The CLI opens its own response cache there even when that is turned off. The links keep cloud
-    credentials such as ~/.aws in reach.
-    """
-    (home / ".evalshift").mkdir(parents=True, exist_ok=True)
-    with suppress(OSError, RuntimeError):
-        for entry in Path.home().iterdir():
-            with suppress(OSError):
-                (home / entry.name).symlink_to(entry, target_is_directory=entry.is_dir())
-    return {"USERPROFILE" if os.name == "nt" else "HOME": str(home)}

@@ -1,0 +1,139 @@
+"""Reads the base's suite, wherever the pull request has moved it, and matches it to the new one."""
+
+import json
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from evalshift_ci.job.inputs import DEFAULT_SUITE
+from evalshift_ci.project.config import Config, read_config
+from evalshift_ci.project.examples import SUITE_SUFFIXES, Example
+from evalshift_ci.project.files import Files, Mistake, Reader, Workspace
+from evalshift_ci.project.project import Project, read_project
+from evalshift_ci.project.prompts import Prompt
+from evalshift_ci.results import Suite
+
+# As in git, a file that is gone was renamed if at least half of it is in the new one.
+LEAST_SIMILARITY = 0.5
+MOST_CANDIDATES = 20
+
+Item = TypeVar("Item")
+
+
+def read_base(head: Project, reader: Reader, toolsets: Path) -> Project | None:
+    """None if the base has no such config. Raises a Mistake if its config cannot be read."""
+    files, path = reader.files, Path(head.config.path)
+    if files.read(path) is None:
+        moved = _most_similar(path, _gone(files, path), files)
+        if moved is None:
+            return None
+        path = moved
+    config = read_config(path.as_posix(), reader)
+    suite = _base_suite(head, config, files)
+    return read_project(config, suite, reader, toolsets, like=head.examples)
+
+
+def _base_suite(head: Project, config: Config, files: Files) -> Suite:
+    path = head.config.suite_file(head.suite)
+    if head.suite.name in config.suites:
+        return head.suite
+    old_keys = {
+        config.suite_file(Suite(name)): Suite(name)
+        for name in config.suites.values
+        if name not in head.config.suites or not head.suite.name
+    }
+    if path not in old_keys and not _has(files, path):
+        # Through the API there is no list of files, so the default places are tried by name.
+        usual = [
+            it for it in (Path(DEFAULT_SUITE), config.folder / DEFAULT_SUITE) if not it.exists()
+        ]
+        renamed = [it for it, suite in old_keys.items() if suite.name not in head.config.suites]
+        path = _most_similar(path, [*renamed, *usual, *_gone(files, path)], files) or path
+    is_wired = path in old_keys and (
+        head.suite.name or old_keys[path].name not in head.config.suites
+    )
+    return old_keys[path] if is_wired else Suite(path=path.as_posix())
+
+
+def _has(files: Files, path: Path) -> bool:
+    try:
+        return files.read(path) is not None
+    except Mistake:
+        return True
+
+
+def _gone(files: Files, like: Path) -> list[Path]:
+    gone = (
+        it for it in files.missing_from_workspace() if it.suffix in (like.suffix, *SUITE_SUFFIXES)
+    )
+    return sorted(gone, key=lambda it: (it.name != like.name, it.suffix != like.suffix))
+
+
+def _most_similar(path: Path, candidates: Sequence[Path], files: Files) -> Path | None:
+    """By their words, so that an edit to every line, or a change of format, hides no move."""
+
+    def words(content: bytes | None) -> Counter[bytes]:
+        return Counter(re.findall(rb"[\w\x80-\xff]+", (content or b"")[: 1 << 20]))
+
+    new, similarity = words(Workspace().read(path)), {}
+    for candidate in list(dict.fromkeys(candidates))[:MOST_CANDIDATES]:
+        with suppress(Mistake):
+            old = words(files.read(candidate))
+            similarity[candidate] = 2 * (old & new).total() / max(old.total() + new.total(), 1)
+    best = max(similarity, key=similarity.__getitem__, default=None)
+    return best if best and similarity[best] >= LEAST_SIMILARITY else None
+
+
+def match_examples(old: Sequence[Example], new: Sequence[Example]) -> dict[Example, Example]:
+    """The base's example for each new one that has one."""
+
+    def whole(example: Example) -> str:
+        return json.dumps([example.inputs, example.history], sort_keys=True)
+
+    return _match(
+        old,
+        new,
+        [
+            lambda example: (whole(example), example.id),
+            whole,
+            lambda example: (example.input_values, json.dumps(example.history, sort_keys=True)),
+            lambda example: example.id if example.has_written_id else None,
+            lambda example: example.input_values,
+        ],
+    )
+
+
+def match_prompts(base: Project, head: Project) -> dict[str, str]:
+    """The base's id for each prompt that has one. One gone and one added is a rename."""
+    old = [(name, base.prompts.get(name)) for name in (*base.prompts, *base.unread_prompts)]
+    new = [(name, head.prompts.get(name)) for name in head.prompts]
+    keys: list[Callable[[tuple[str, Prompt | None]], Hashable]] = [
+        lambda entry: entry[0],
+        lambda entry: entry[1] and entry[1].text,
+        lambda entry: entry[1] and (entry[1].source or None),
+    ]
+    names = {entry[0]: match[0] for entry, match in _match(old, new, keys).items()}
+    # A prompt that the config still has was not renamed, though this suite no longer uses it.
+    kept = {entry.raw("id") for entry in head.config.values.objects("prompts")}
+    gone = [name for name, _ in old if name not in {*names.values(), *kept}]
+    added = [name for name in head.prompts if name not in names]
+    return names | ({added[0]: gone[0]} if len(added) == len(gone) == 1 else {})
+
+
+def _match(
+    old: Sequence[Item], new: Sequence[Item], keys: Sequence[Callable[[Item], Hashable]]
+) -> dict[Item, Item]:
+    """One to one. Each key in turn matches what the earlier ones have left."""
+    matches: dict[Item, Item] = {}
+    for key in keys:
+        taken, waiting = set(matches.values()), defaultdict[Hashable, deque[Item]](deque)
+        for item in (item for item in old if item not in taken):
+            waiting[key(item)].append(item)
+        waiting.pop(None, None)
+        for item in (item for item in new if item not in matches):
+            if waiting and (alike := waiting.get(key(item))):
+                matches[item] = alike.popleft()
+    return matches

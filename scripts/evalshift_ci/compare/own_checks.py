@@ -1,0 +1,126 @@
+"""The checks that the action scores itself: expectations, the pairwise judge and scorers."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from evalshift_ci.cli.failures import OF_A_COMMAND
+from evalshift_ci.compare import judges
+from evalshift_ci.compare.asking import Asker
+from evalshift_ci.compare.pairing import Pair
+from evalshift_ci.fields import Fields
+from evalshift_ci.project.checks import EXPECTED, JUDGE, SCORERS
+from evalshift_ci.project.examples import Example
+from evalshift_ci.project.expectations import RUBRIC, Expectation
+from evalshift_ci.scores import Answer, Check, Note, Score
+
+
+class _Unscored(Exception):
+    """The judge or the scorer gave no verdict."""
+
+
+@dataclass(frozen=True)
+class OwnChecks:
+    asker: Asker
+    models: Mapping[str, str]  # the CLI's name for each judge
+    judge_template: str
+
+    async def score(
+        self, check: Check, pair: Pair, answers: tuple[Answer, Answer], ask: int
+    ) -> Score | None:
+        """None where the check has nothing to look at."""
+        one_side: Callable[..., Awaitable[tuple[float, Note]]]
+        try:
+            if check.family == JUDGE:
+                return await self._preference(check, pair, answers, ask)
+            if not self.looks_at(check, pair):
+                return None
+            one_side = self._scorer if check.family == SCORERS else self._expected
+            (before, _), (after, reason) = await asyncio.gather(
+                one_side(check, pair.judged_by, answers[0].text, ask),
+                one_side(check, pair.example, answers[1].text, ask),
+            )
+        except _Unscored as error:
+            return Score(check, error=str(error))
+        return Score.of(check, before, after, reason)
+
+    @staticmethod
+    def looks_at(check: Check, pair: Pair) -> bool:
+        return check.family != EXPECTED or bool(pair.example.expectations)
+
+    async def _expected(
+        self, check: Check, example: Example, text: str, ask: int
+    ) -> tuple[float, Note]:
+        """The share of the expectations that hold, so that one lost and one gained is a tie."""
+        rubrics = [it for it in example.expectations if it.key == RUBRIC]
+        missed = [
+            f"expected {it}"
+            for it in example.expectations
+            if it.key != RUBRIC and not it.holds(text)
+        ]
+        if rubrics:
+            judged = (self._rubric(check, example, it, text, ask) for it in rubrics)
+            missed += filter(None, await asyncio.gather(*judged))
+        share = 1 - len(missed) / max(len(example.expectations), 1)
+        return share, Note("it is not what the example expects", "; ".join(missed))
+
+    async def _rubric(
+        self, check: Check, example: Example, rubric: Expectation, text: str, ask: int
+    ) -> str:
+        """Why the answer misses it, or nothing. Equal answers make one question, asked once."""
+        question = judges.rubric_question(example, rubric.values[0], text)
+        reply = await self._verdict(check, question, ask, judges.passed)
+        said = f"; the judge says: {judges.reason(reply)}" if judges.reason(reply) else ""
+        return "" if judges.passed(reply) == "true" else f"expected {rubric}{said}"
+
+    async def _preference(
+        self, check: Check, pair: Pair, answers: tuple[Answer, Answer], ask: int
+    ) -> Score | None:
+        texts = answers[0].text, answers[1].text
+        if texts[0] == texts[1]:
+            return Score(check, 0.5, 0.5) if texts[0].strip() else None
+        criterion = check.settings["criterion_prompt"]
+        question, is_swapped = judges.pairwise_question(
+            self.judge_template, pair.example, criterion, texts, ask
+        )
+        reply = await self._verdict(check, question, ask, judges.winner)
+        won = judges.winner(reply)
+        after = 0.5 if won == "tie" else float((won == "a") is is_swapped)
+        # The judge knows the answers only by their letters.
+        reason = f"{judges.reason(reply) or criterion} (this answer was {'BA'[is_swapped]})"
+        return Score.of(
+            check, 1 - after, after, Note("the judge preferred the other answer", reason)
+        )
+
+    async def _verdict(
+        self, check: Check, question: str, ask: int, read: Callable[[str], str]
+    ) -> str:
+        reply = await self.asker.verdict(
+            self.models[check.settings["judge_model"]], question, ask, read
+        )
+        if reply.fault or not read(reply.text):
+            raise _Unscored(f"evaluator error: {reply.error or 'the judge gave no verdict'}")
+        return reply.text
+
+    async def _scorer(
+        self, check: Check, example: Example, text: str, ask: int
+    ) -> tuple[float, Note]:
+        given = {
+            "id": example.id,
+            "inputs": example.inputs,
+            "expected": example.expected,
+            "answer": text,
+        }
+        reply = await self.asker.score(
+            check.settings["command"], check.settings["timeout"], given, ask
+        )
+        # A scorer may log before its verdict, which is then its last line.
+        for printed in (reply.text, reply.text.strip().rpartition("\n")[2]):
+            with suppress(ValueError, RecursionError):
+                said = Fields(json.loads(printed))
+                if (has_passed := said.flag("pass")) is not None:
+                    return float(has_passed), Note(f"{check.name} fails it", said.raw("reason"))
+        unreadable = f'{OF_A_COMMAND}the scorer did not print {{"pass": true}} or {{"pass": false}}'
+        raise _Unscored(reply.record.get("error") or f"{unreadable}\n{reply.text[-300:]}")

@@ -1,0 +1,101 @@
+"""Writes a run as the CLI's own files, and has the CLI analyse it and report on it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from evalshift_ci.cli.process import Cli
+from evalshift_ci.compare.cli_checks import as_calls
+from evalshift_ci.compare.counting import Run
+from evalshift_ci.compare.scoring import Scored
+from evalshift_ci.fields import Fields
+from evalshift_ci.project.project import Project
+from evalshift_ci.redaction import scrub_directory
+from evalshift_ci.remote.hosted import own_decision
+from evalshift_ci.results import Decision
+
+INSIGHTS_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class Recorder:
+    cli: Cli
+    project: Project
+    folder: Path
+    started: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
+
+    def write(self, run: Run, is_whole: bool = False) -> Path:
+        """A whole run is what the plain CLI would have made, and can be pushed."""
+        config, suite = self.project.config, self.project.suite
+        # The CLI spells a wired suite's path from the config's real folder.
+        wired = config.folder.resolve() / config.suites[suite.name].raw("path")
+        return self._write(run, run.scored, str(wired) if suite.name else suite.path, is_whole)
+
+    def analyse(self, directory: Path, policy: Mapping[str, object] | None) -> Decision | None:
+        decision = self.cli.call("analyse", folder=str(directory), policy=policy)
+        return own_decision(Fields(decision)) if decision else None
+
+    def judge_alone(
+        self, run: Run, scored: Sequence[Scored], policy: Mapping[str, object], is_timed: bool
+    ) -> Decision:
+        """The CLI's verdict on some of a run's pairs as one slice, with or without their costs."""
+        # An evaluator that measured one thing has no gap because it had no other to measure.
+        busy = {cell["evaluator_name"] for it in scored for cell in it.cells if cell["record"]}
+        kept = [
+            replace(
+                it, cells=[c for c in it.cells if c["record"] or c["evaluator_name"] not in busy]
+            )
+            for it in scored
+        ]
+        directory = self._write(run, kept, "", is_whole=True)
+        if not is_timed:
+            (directory / "raw.jsonl").write_bytes(b"")
+        decision = self.analyse(directory, policy)
+        assert decision
+        return decision
+
+    def report(self, directory: Path, insights: bool = False) -> list[float]:
+        """Returns what the insights cost. Secrets go before they are asked for, and again after."""
+        # The CLI's statistics have no say in any other run than a migration.
+        if not (analysis := directory / "analysis.json").exists():
+            analysis.write_text(json.dumps({"comparisons": [], "aggregates": {}}), encoding="utf-8")
+        scrub_directory(directory)
+        costs = None
+        if insights:
+            with suppress(TimeoutError):
+                costs = self.cli.call(
+                    "report", INSIGHTS_SECONDS, folder=str(directory), insights=True
+                )
+        if costs is None:
+            costs = self.cli.call("report", folder=str(directory), insights=False)
+        scrub_directory(directory)
+        return list(costs)
+
+    def _write(self, run: Run, scored: Sequence[Scored], suite_path: str, is_whole: bool) -> Path:
+        about = {
+            "models": run.models,
+            "prompts": list(dict.fromkeys(pair.prompt for pair in run.pairs)),
+            "suite_path": suite_path,
+            "suite_name": self.project.suite.name or None,
+            "samples": int(self.project.config.number("samples_per_example")),
+            "started_at": self.started,
+        }
+        folder = mkdtemp(dir=self.folder)
+        begun = self.cli.call("begin_run", folder=folder, run=about, is_whole=is_whole)
+        self.cli.call("write_run", **begun, pairs=list(map(_pair, scored)))
+        return Path(begun["folder"])
+
+
+def _pair(scored: Scored) -> dict[str, Any]:
+    place = {"prompt_id": scored.pair.prompt, "example_id": scored.pair.example.id}
+    return {
+        "place": place,
+        "sample": scored.ask,
+        "calls": as_calls(scored.answers),
+        "cells": scored.cells,
+    }

@@ -1,0 +1,99 @@
+"""Mistakes that span a project's files. The CLI finds them only after it has paid, or never."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import filter as matching
+
+from evalshift_ci.digest import digest
+from evalshift_ci.errors import ActionError
+from evalshift_ci.project.examples import read_examples
+from evalshift_ci.project.files import Mistake, Reader
+from evalshift_ci.project.project import Project
+from evalshift_ci.redaction import redact
+from evalshift_ci.results import Suite
+from evalshift_ci.scores import Kind
+
+LISTED_MISTAKES = 10
+
+
+def as_error(mistakes: Sequence[Mistake]) -> ActionError:
+    first, *others = {mistake.what: mistake for mistake in mistakes}.values()
+    lines = [f"Also, {other.what}. {other.fix}" for other in others[: LISTED_MISTAKES - 1]]
+    if rest := len(others) - len(lines):
+        lines.append(f"And {rest:,} more.")
+    return ActionError(redact(first.what), redact("\n".join([first.fix, *lines])))
+
+
+def in_requests(project: Project) -> Iterator[Mistake]:
+    if project.model_prompts and not project.config.models[0]:
+        what = f"'{project.config.path}' names no model"
+        yield Mistake(what, "Set defaults.source_model, as in openai/gpt-4o-mini.")
+    for example in project.examples:
+        if example.toolset and example.toolset not in project.toolsets:
+            fix = "Commit .evalshift/toolsets/, at the root or beside the config."
+            yield Mistake(f"{example.place}: its toolset is missing", fix)
+    for prompt in project.prompts.values():
+        sent, unfilled = set[str](), 0
+        for example in project.examples:
+            try:
+                filled = prompt.fill(example.inputs)
+                if len(sent) < 2:
+                    sent.add(digest([filled, example.history]))
+            except Mistake as mistake:
+                yield mistake.at(f"{example.place}, prompt '{prompt.id}'")
+                if (unfilled := unfilled + 1) == LISTED_MISTAKES:
+                    break
+        is_one = len(sent) == 1 and not (prompt.command or unfilled)
+        if is_one and any(e.inputs != project.examples[0].inputs for e in project.examples):
+            names = ", ".join(f"{{{name}}}" for name in project.examples[0].inputs)
+            yield Mistake(
+                f"prompt '{prompt.id}' would send one and the same request for every example, "
+                "as it uses none of the inputs that differ",
+                f"Put a placeholder in it. The examples have {names}.",
+            )
+
+
+def in_checks(project: Project, needs_pass_rate: bool) -> Iterator[Mistake]:
+    if not (project.checks or project.mistakes):
+        yield Mistake(
+            "no evaluators are configured for this suite and no example has an expectation, so "
+            "nothing would be scored",
+            "Give the examples expected: {equals: ...} or another of its keys, or add evaluators:. "
+            "A suite with evaluators of its own must be selected with 'suite-name'.",
+        )
+    prompts = [entry.raw("id") for entry in project.config.values.objects("prompts")]
+    for check in project.checks:
+        for glob in (glob for glob in check.scope or [""] if not matching(prompts, glob)):
+            yield Mistake(
+                f"applies_to of {check.name} has '{glob}', which matches no prompt",
+                f"Correct or remove it. The prompts are: {', '.join(prompts)}.",
+            )
+    has_pass_rate = any(c.blocking and c.kind is Kind.PASS_FAIL for c in project.checks)
+    if needs_pass_rate and project.checks and not has_pass_rate:
+        yield Mistake(
+            "'min-pass-rate' is set, but no blocking check of this suite has a pass rate",
+            "Give the examples an expected answer, or leave the input out.",
+        )
+
+
+def in_slices(project: Project, reader: Reader) -> Iterator[Mistake]:
+    """A limit on a slice that no suite has would be off without a word."""
+    config, tags = project.config, {tag for example in project.examples for tag in example.tags}
+    if tags.issuperset(config.slice_limits.values) or project.unread_examples:
+        return
+    others = {config.suite_file(Suite(name)) for name in config.suites.values}
+    if not project.suite.name:  # Other jobs may run the files beside it.
+        own = config.suite_file(project.suite)
+        others.update(own.parent.glob(f"*{own.suffix}"))
+    for path in others:
+        with suppress(Mistake):
+            tags.update(tag for e in read_examples(path, reader, None)[0] for tag in e.tags)
+    for name in (name for name in config.slice_limits.values if name not in tags):
+        by_lower_case = {tag.lower(): tag for tag in tags}
+        near = difflib.get_close_matches(name.lower(), by_lower_case, 1)
+        hint = f"; the nearest tag is '{by_lower_case[near[0]]}'" if near else ""
+        yield Mistake(
+            f"migration_policy.slices limits '{name}', but no example has that tag{hint}",
+            "Spell the slice as the tag is spelled, tag some examples, or delete the limit.",
+        )
