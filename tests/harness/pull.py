@@ -47,6 +47,12 @@ class Pull:
         options = {"hosted": "false", "event": event} | options
         return self.job.paid(env={"GITHUB_SHA": self.merge, **(env or {})}, **options)
 
+    def use_case(self, name):
+        """A pull request from the case's `base` folder to its `head`."""
+        for side, commit in (("base", self.set_base), ("head", self.push)):
+            self.job.use_case(f"{name}/{side}")
+            commit()
+
     def edit(self, rows, before, after, new_rows=None, **shared):
         """A pull request from one config to another. It cites, on one model, unless told not to."""
         usual = {"defaults": ONE_MODEL, "evaluators": CITES, "prompts": [prompt("cite {q}")]}

@@ -84,7 +84,9 @@ def _base_commit(context: Context, git: Git | None, github: Api | None) -> str:
     if git and named and (fork_point := git.answer("merge-base", named, context.commit)):
         return fork_point
     if not github:
-        raise RequestError("the checkout does not name it, and there is no github-token")
+        raise RequestError(
+            "the checkout does not name it, and there is no github-token to ask with"
+        )
     if not git and merge != context.commit:
         merged = github.get(f"{repo(context)}/git/commits/{merge}").objects("parents")
         found = merged[0].raw("sha") if len(merged) == 2 else ""

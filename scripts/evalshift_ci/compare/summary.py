@@ -216,16 +216,15 @@ def _unscored(run: Run, project: Project, excused: Collection[Request]) -> Itera
         for cell in scored.cells:
             check, record = titles.get((cell["evaluator_name"], cell["kind"])), cell["record"]
             # A failed call gets a row even from a tool evaluator that would have passed it by.
-            if not (check and record) or (
-                check.needs_tools and not (row.get("tools") or row.get("toolset_ref"))
-            ):
+            has_tools = row.get("tools") or row.get("toolset_ref")
+            if not check or (check.needs_tools and not (record and has_tools)):
                 continue
             for tag in (
                 "",
                 *(tag for tag in scored.pair.example.tags if tag in project.config.slice_limits),
             ):
                 totals[check.title, tag] += 1
-                if error := lost or (not any(scored.faults) and record["error"]):
+                if error := lost or (record and not any(scored.faults) and record["error"]):
                     errors[check.title, tag].append(error)
     for (title, tag), total in totals.items():
         where = tag and f" in the {tag} slice"

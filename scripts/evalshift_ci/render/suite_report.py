@@ -73,7 +73,7 @@ def suite_report(result: SuiteResult, style: Style) -> str:
     examples = list(_examples(lead, style)) if lead else []
     if findings.problem and not findings.failure:  # A run with no verdict leads with its error.
         lead, examples = None, ["", *examples]
-    edits = _prompt_edits(findings, style)
+    edits, (tables, other_tables) = _prompt_edits(findings, style), _tables(result)
     reproduce = findings.command and f"**Reproduce:** {code(findings.command, 600)}"
     diff = details.baseline_diff(findings)
     diff_decides = bool(findings.diff_error or findings.diff) and not (
@@ -81,6 +81,7 @@ def suite_report(result: SuiteResult, style: Style) -> str:
     )
     rest = blocks(
         edits if is_quiet else "",
+        *other_tables,
         *examples[1:],
         details.policy(findings),
         details.limits(findings),
@@ -98,7 +99,7 @@ def suite_report(result: SuiteResult, style: Style) -> str:
             *(f"⚠️ {inert(text, 400)}" for text in findings.warnings),
         ),
         "" if is_quiet else edits,
-        _checks(result),
+        *tables,
         lines(*_names(findings, lead)),
         *examples[:1],
         diff if diff_decides else "",
@@ -158,19 +159,19 @@ def _prompt_edits(findings: Findings, style: Style) -> str:
     return diff_block([*edited[:DIFF_LINES], *rest], 200) if edited else ""
 
 
-def _checks(result: SuiteResult) -> str:
-    """A table for each comparison that has something to add."""
-    comparisons = result.findings.comparisons
+def _tables(result: SuiteResult) -> tuple[list[str], list[str]]:
+    """The comparisons that have something to say, and those that can be folded."""
     changed = {comparison.models for comparison in result.findings.changes}
-
-    def repeats_another(comparison: Comparison) -> bool:
+    shown, rest = list[str](), list[str]()
+    for comparison, gate in zip(result.findings.comparisons, result.gates, strict=False):
+        if comparison is result.leading:
+            shown.insert(0, _check_table(comparison))
         # A model that the pull request brings in as the target makes the two checks one.
-        if comparison.purpose is Purpose.MIGRATION:
-            return comparison.models in changed
-        return comparison.purpose is Purpose.ALONE and comparison is not result.leading
-
-    shown = (comparison for comparison in comparisons if not repeats_another(comparison))
-    return blocks(*map(_check_table, sorted(shown, key=lambda it: it is not result.leading)))
+        elif comparison.purpose is not Purpose.MIGRATION or comparison.models not in changed:
+            is_quiet = not (gate and gate.verdict not in _QUIET) and not comparison.worse
+            is_folded = is_quiet and comparison.purpose is not Purpose.ADDED
+            (rest if is_folded else shown).append(_check_table(comparison))
+    return shown, rest
 
 
 def _sides(comparison: Comparison) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+P = "Be {message}"

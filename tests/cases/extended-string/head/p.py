@@ -1,0 +1,2 @@
+P = "Be {message}"
+P += " BREAK"
