@@ -12,8 +12,7 @@ inputs:
     default: ""
   hosted:
     description: >-
-      Whether to push the run to hosted EvalShift. With false, the job needs no account and gates
-      on the CLI's own verdict.
+      Whether to push the run to hosted EvalShift. With false, the job needs no account.
     default: "true"
   host:
     description: >-
@@ -26,7 +25,7 @@ inputs:
   suite:
     description: >-
       Path of a suite that is not wired under `suites:`. With neither this nor `suite-name`,
-      `golden.jsonl` at the root, else beside the config.
+      `golden.jsonl` at the root or beside the config, else the only suite that is wired.
     default: ""
   suite-name:
     description: >-
@@ -40,7 +39,7 @@ inputs:
     default: ""
   evalshift-version:
     description: >-
-      Exact version of the CLI.
+      Exact version of the CLI, 0.14.0 or later.
     default: "1.6.1"
   extra-packages:
     description: >-
@@ -56,7 +55,7 @@ inputs:
     default: "policy"
   max-error-rate:
     description: >-
-      Largest share of a model's calls, or of a blocking evaluator's pairs, that may give no
+      Largest share of a model's calls, or of a blocking check's scores, that may give no
       result. Above it the run could not be evaluated.
     default: "0.05"
   compare-base:
@@ -65,13 +64,12 @@ inputs:
     default: "true"
   max-drop:
     description: >-
-      Largest share of the compared examples by which worse ones may clearly outnumber better ones,
-      against the base.
+      How far the pass rate may fall against the base, as a share of the compared examples.
     default: "0.05"
   min-pass-rate:
     description: >-
-      Least share of the answers that must pass each blocking evaluator with an absolute score.
-      Off when empty.
+      Least share of the answers that must pass each blocking pass/fail check. When empty, only a
+      prompt with no base has a floor, of one half.
     default: ""
   recheck:
     description: >-
@@ -84,7 +82,7 @@ inputs:
     default: ""
   stall-minutes:
     description: >-
-      Minutes with no call finished after which the run is stopped.
+      Minutes with no call finished, as under a rate limit, after which the run is stopped.
     default: "10"
   require-policy:
     description: >-

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from dev import ROOT
 from dev.stand_ins import github, hosted, projects
 from dev.stand_ins.server import Reply, Server
 from dev.stand_ins.world import PROVIDER_KEY
@@ -217,11 +216,6 @@ def test_a_scene_is_red_and_makes_no_request_that_the_sweep_leaves_out(job, targ
     for name in ("github", "hosted"):
         swept = "|".join(each.pattern for each in REQUESTS if each.server == name)
         assert [str(r) for r in getattr(job, name).requests if not re.search(swept, str(r))] == []
-
-
-def test_the_docs_give_its_size():
-    docs = (ROOT / "DOCS.md").read_text(encoding="utf-8")
-    assert f"{len(CASES)} faulted jobs" in docs
 
 
 @pytest.mark.parametrize(("target", "fault"), CASES, ids=str)

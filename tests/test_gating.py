@@ -239,4 +239,4 @@ def test_without_an_account_the_clis_verdict_gates(job, rows, mode, state, verdi
     assert_ends(job, outcome, state, verdict)
     assert job.hosted.requests == []
     assert [outcome.outputs[name] for name in ("run_url", "diff_url", "run_id")] == ["", "", ""]
-    assert "### Policy budgets" in job.comment
+    assert "### The migration's limits" in job.comment

@@ -65,7 +65,7 @@ def test_a_push_that_fails_for_good_fails_the_job_and_keeps_the_verdict(job):
     outcome = job.run(fail_on="never")
     assert (outcome.code, job.status["state"]) == (1, "error")
     assert "the run's own verdict is fail, but command failed (1): evalshift push" in job.comment
-    assert "**Rule:** has 2 characters; min_chars is 5" in job.comment
+    assert "**Why:** it has 2 characters, and a good answer has at least 5" in job.comment
     assert os.path.isfile(outcome.outputs["report_path"])
     assert len(job.provider.calls) == 16
 

@@ -3,7 +3,6 @@
 import html
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,12 +10,7 @@ from hypothesis import strategies as st
 
 from dev.stand_ins.projects import examples
 from evalshift_action import job_gate
-from evalshift_ci.compare.edits import sent_changes
-from evalshift_ci.compare.pairing import Pairing
 from evalshift_ci.errors import Incomplete
-from evalshift_ci.fields import Fields
-from evalshift_ci.job.config import Config
-from evalshift_ci.job.project import Project, Prompt
 from evalshift_ci.remote.comments import key, read_comment
 from evalshift_ci.render import comment as comments
 from evalshift_ci.render import figures, markdown
@@ -24,28 +18,27 @@ from evalshift_ci.render.comment import COMMENT_LIMIT, MARKER
 from evalshift_ci.render.job_report import job_report
 from evalshift_ci.results import (
     CALL_BUDGETS,
-    OVERALL,
     Attempt,
     BlockingRegression,
     Budget,
     Change,
-    Check,
+    CheckRow,
     Comparison,
     Decision,
     Diff,
-    Example,
+    Evidence,
     Findings,
     Gate,
     JobResult,
-    Note,
-    PassRate,
-    Recheck,
+    Purpose,
     Suite,
     SuiteResult,
     Tally,
     Usage,
     Verdict,
 )
+from evalshift_ci.rule import Group, History, Options, Scope, rulings
+from evalshift_ci.scores import Check, Kind, Note, Passing
 from harness.job import FAILING
 from harness.reading import job_rows
 from harness.reading import rendered as as_github_renders
@@ -65,12 +58,14 @@ def test_the_first_three_lines_give_the_verdict_the_reason_and_the_commit(job):
 def test_the_five_worst_examples_and_the_runs_facts(job):
     job.write(FAILING)
     job.run()
-    assert job.comment.count("`structural.length` · score 1 → ") == 5
+    assert job.comment.count("**Example:** `short-") == 5
     assert "**Input:** SHORT 0" in job.comment
     assert "| Here is an ordinary, complete answer. | no |" in job.comment
-    assert "`openai/gpt-4o` → `openai/gpt-4o-mini`" in job.comment
-    assert "$0.0170 spent on 16 live calls; $0.00 replayed" in job.comment
-    assert job.comment.count("**Rule:** has 2 characters; min_chars is 5") == 5
+    assert (
+        "| A good answer | Source, `openai/gpt-4o` | Target, `openai/gpt-4o-mini` |" in job.comment
+    )
+    assert "$0.0170 spent on 16 live calls; 0 answers replayed" in job.comment
+    assert job.comment.count("**Why:** it has 2 characters, and a good answer has at least 5") == 5
     assert "**Reproduce:** `evalshift-action --base main" in job.comment
 
 
@@ -110,7 +105,7 @@ def test_hosted_tables_put_failures_first_and_say_what_they_leave_out(job):
     job.diff_says(4, [("up", 0.5), *((f"s{n}", -n / 100) for n in range(1, 8))])
     job.run()
     assert "| b0 | overall | 0.1235 | 0.1 | fail |" in job.comment
-    assert "3 more budgets not shown, 2 of them failing — see the hosted run." in job.comment
+    assert "3 more limits not shown, 2 of them failing — see the hosted run." in job.comment
     assert job.comment.count(r"| a\|b |  |  | high | -0.3123 |") == 10
     assert "2 more blocking regressions not shown — see the hosted run." in job.comment
     assert "**Pass-rate movement:** -20 pts" in job.comment
@@ -121,7 +116,7 @@ def test_no_budgets_means_no_table_and_no_slices_means_one_row(job):
     job.policy_says("inconclusive", budgets=[])
     job.diff_says(0)
     job.run()
-    assert "Policy budgets" not in job.comment
+    assert "The migration's limits" not in job.comment
     assert "| No regressed slices | 0 pts |" in job.comment
 
 
@@ -152,26 +147,26 @@ def result_saying(text, name="suite", fails=True, url="https://x.test/run", brok
     differs = figures.cleared(budget)
     decision = Decision(text, text, text, (text,), (budget,), (blocking,), differs)
     note, tally = Note(text, text), Tally(text, 1, 2, text)
+    check = Check(text, text, Kind.PASS_FAIL)
+    evidence = Evidence(text, text, note, text, text, text, is_new_question=True)
+    group = Group(check, 9, 0.05, [History([-1] * 8)], Scope.SLICE, text, text)
     comparison = Comparison(
-        Check.CHANGE,
+        Purpose.CHANGE,
         (text, f"{text}2"),
-        Path(),
-        decision,
-        budgets=(budget,),
-        usage={OVERALL: dict.fromkeys(CALL_BUDGETS, Usage(1, 2, True))},
         compared=9,
-        worse=((text, text),),
-        pass_rates=(PassRate(text, 9, 1, 9, True),),
+        **dict.fromkeys(("worse", "better", "by_chance", "failing"), (text,)),
+        rows=tuple(CheckRow(text + p, check, 9, Passing(9, 1, 9), 8) for p in "ab"),
+        rulings=tuple(rulings([group], Options())),
         tallies=(tally,),
-        examples=(Example(text, text, note, 1.0, 0.0, text, text, text),) * 5,
-        recheck=Recheck(2, 1, (text,)),
+        evidence=(evidence,) * 5,
+        usage=dict.fromkeys(CALL_BUDGETS, Usage(1, 2, True)),
     )
-    others = (replace(comparison, check=c, models=(text, text)) for c in Check if c != "change")
-    edit = Note(text, prompt_diff(text))
+    others = [replace(comparison, purpose=it, models=(text, text)) for it in list(Purpose)[1:]]
+    edit = Note(text, "\n".join(f"+ {line}" for line in text.splitlines()))
     findings = Findings(
         Suite(name),
         command=text,
-        change=Change(text, (edit,), (note,), (text,), (text,)),
+        change=Change(text, (edit,), (note,), (note,), (note,), (note,), (text,)),
         comparisons=(comparison, *others),
         calls=(tally,),
         warnings=(text,),
@@ -183,22 +178,14 @@ def result_saying(text, name="suite", fails=True, url="https://x.test/run", brok
         policy_error=text,
         problem=Incomplete(text, text, text) if broke else None,
     )
-    gate = Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text)
-    return SuiteResult(findings, gate, (gate, None, None))
+    gate = Gate(Verdict.FAIL if fails else Verdict.PASS, fails, text, fix=text)
+    return SuiteResult(findings, gate, (gate, *[None] * len(others)))
 
 
 def of_the_migration(result):
     findings = result.findings
     alone = replace(findings, change=None, comparisons=(findings.recorded,))
     return SuiteResult(alone, result.gate, (result.gate,))
-
-
-def prompt_diff(text):
-    """As the product quotes the edit that makes a prompt read so."""
-    config = Config("", b"", Fields({}), ())
-    base, head = (Project(config, {"p": Prompt(t, 1)}, {}, (), {}) for t in ("old", text))
-    (note,) = sent_changes(base, head, Pairing({}, {}, {"p": "p"}, ()))
-    return note.quoted
 
 
 def comment_for(*jobs, label="job", show_text=True):
