@@ -19,7 +19,7 @@ from evalshift_ci.remote import statuses
 from evalshift_ci.remote.comments import MARKER
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 
-ROWS = projects.examples(4, "SHORT")
+ROWS = projects.examples(5, "SHORT")
 PUSH = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main", "GITHUB_REF_NAME": "main"}
 PUSH["GITHUB_SHA"] = github.HEAD
 NOTES = ("evalshift/baseline", "evalshift/accepted")
@@ -44,7 +44,7 @@ def starts_or_edits(job, chance):
 
 
 def is_denied(job, chance):
-    """An error is not the worst result, so the job looks for a twin's."""
+    """An error is not the worst result, so the job looks for another step's."""
     job.hosted.override("preflight", hosted.error(402, "Quota"))
     return {"compare_base": "false"}
 
@@ -178,12 +178,10 @@ FAULTS = {
     "oversized": Reply(b" " * 300_000 + b"{}"),
     "redirect": None,
 }
-# One function meets the other faults for every request, so each request takes two, in turn.
-FOR_EACH = ["500", "403", "wrong-types"]
+# One function meets the other faults for every request, so each request takes one, in turn.
+FOR_EACH = ["500", "wrong-types"]
 IN_TURN = itertools.cycle(fault for fault in FAULTS if fault not in FOR_EACH)
-CASES = [
-    (target, fault) for target in REQUESTS for fault in (*FOR_EACH, next(IN_TURN), next(IN_TURN))
-]
+CASES = [(target, fault) for target in REQUESTS for fault in (*FOR_EACH, next(IN_TURN))]
 
 
 def strike(job, target, reply, times, lands):

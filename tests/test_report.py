@@ -257,7 +257,7 @@ def test_huge_outputs_and_200_suites_fit_and_keep_every_verdict(unit, suites):
     assert len(comment) <= COMMENT_LIMIT
     assert "left out" in comment
     # With four-byte text in every place of all three checks, one suite's details outgrow a comment.
-    assert "### Policy budgets" in comment_for(list(map(of_the_migration, results)))
+    assert "### The migration's limits" in comment_for(list(map(of_the_migration, results)))
     if suites > 1:
         for n in range(suites):
             line = next(line for line in comment.splitlines() if f"`suite-{n:03}`" in line)

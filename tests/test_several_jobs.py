@@ -49,7 +49,7 @@ def test_a_pass_never_overwrites_a_failure_and_a_passing_re_run_clears_it(pair):
     )
     assert job_rows(pair.comment) == {"evalshift (bad)": "failed", "evalshift (good)": "passed"}
     assert "[summary](https://x.test/acme/agent/actions/runs/100)" in pair.comment
-    assert (pair.comment.count("Policy budgets"), pair.comment.count(EXAMPLE)) == (1, 1)
+    assert (pair.comment.count("The migration's limits"), pair.comment.count(EXAMPLE)) == (1, 1)
     assert "❌ failed" in pair.headline
 
     projects.write_suites(pair.workspace, {"good": PASSING, "bad": PASSING})

@@ -46,7 +46,7 @@ def filled(text: str, parts: dict[str, str]) -> str:
         if name in parts:
             content = parts[name] + "\n"
         elif name != "sample":
-            language = "json" if name.endswith(".jsonl") else "yaml"
+            language = "text" if name.endswith(".txt") else "yaml"
             content = f"```{language}\n{(ROOT / name).read_text(encoding='utf-8')}```\n"
         return f"{opening}{content}{closing}"
 

@@ -56,7 +56,7 @@ def policy(findings: Findings) -> str:
     is_own = findings.policy_error or (findings.failure and findings.recorded)
     heading = "The run's own verdict" if is_own else "Policy decision"
     source = f" (from {code(decision.source)})" if decision.source and not is_own else ""
-    why = decision.reason or " ".join(decision.advice)
+    why = figures.reason_of(decision) or figures.why(decision)
     callout = (
         "" if decision.ungated or decision.differs else _CALLOUTS.get(decision.status, _UNDECIDED)
     )

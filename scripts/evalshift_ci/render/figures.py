@@ -157,13 +157,16 @@ def gates_nothing(row: CheckRow) -> str:
     return f"no answer on either side passes the check '{row.check.title}', so it gates nothing"
 
 
+def reason_of(decision: Decision) -> str:
+    """As it was given, except for the CLI's statistics of a significant drop."""
+    for row in decision.blocking[:1] if "effect size" in decision.reason else ():
+        return f"the target's scores clearly fell on prompt '{row.prompt}'"
+    return decision.reason
+
+
 def why(decision: Decision) -> str:
     """The decision's reason with its first confirmed breach, or else its first advice."""
     figure = next((breach(row) for row in decision.budgets if row.confirmed_breach), "")
-    reason = decision.reason
-    # The CLI's words for a significant drop are statistics, which the folded part still has.
-    for row in decision.blocking[:1] if "effect size" in reason else ():
-        reason = f"the target's scores clearly fell on prompt '{row.prompt}'"
-    if reason and figure:
+    if (reason := reason_of(decision)) and figure:
         return f"{reason} ({figure})"
     return reason or figure or "".join(decision.advice[:1])

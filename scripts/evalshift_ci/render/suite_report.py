@@ -93,7 +93,7 @@ def suite_report(result: SuiteResult, style: Style) -> str:
     return blocks(
         _suite_edits(findings, style),
         _problem(findings.problem, style) if findings.problem else "",
-        result.gate.fix and f"**Fix:** {inert(result.gate.fix)}",
+        result.gate.fix and f"**Fix:** {inert(result.gate.fix, 300)}",
         lines(
             *_what_changed(findings, style),
             *(f"⚠️ {inert(text, 400)}" for text in findings.warnings),
@@ -131,7 +131,7 @@ def _problem(problem: ActionError, style: Style) -> str:
     evidence = inert_lines(problem.evidence, 1500) if style.show_text else "withheld"
     return lines(
         problem.evidence and f"**Error text:** {evidence}",
-        problem.fix and f"**Fix:** {inert_lines(problem.fix, 3000)}",
+        problem.fix and f"**Fix:** {inert_lines(problem.fix, 2000)}",
     )
 
 
