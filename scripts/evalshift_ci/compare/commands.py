@@ -5,15 +5,19 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from threading import Thread
+from typing import IO
 
 from evalshift_ci.redaction import redact
 
 MAX_OUTPUT_BYTES = 10_000_000
-KEPT_ERROR_CHARACTERS = 400
+KEPT_ERROR_BYTES = 100_000
+SHOWN_ERROR_CHARACTERS = 400
+GRACE_SECONDS = 2.0
 
 
 class CommandFailed(Exception):
@@ -21,84 +25,133 @@ class CommandFailed(Exception):
 
     def __init__(self, what: str, printed: bytes = b"") -> None:
         # Secrets go before the cut, which could otherwise leave half of one.
-        ending = redact(printed[-100_000:].decode(errors="replace")).strip()
-        super().__init__(f"{what}\n{ending[-KEPT_ERROR_CHARACTERS:]}".strip())
+        ending = redact(printed.decode(errors="replace")).strip()[-SHOWN_ERROR_CHARACTERS:]
+        super().__init__(f"{what}\n{ending}".strip())
 
 
-def in_bash(command: str, environment: Mapping[str, str]) -> list[str]:
-    """On Windows the bash on PATH may be WSL's, so Git's own comes first."""
-    path = environment.get("PATH")
-    git = shutil.which("git", path=path) if os.name == "nt" else None
-    beside_git = (folder / "bin/bash.exe" for folder in Path(git).parents) if git else ()
-    bash = next(filter(Path.is_file, beside_git), None) or shutil.which("bash", path=path)
-    return [str(bash or "bash"), "-eo", "pipefail", "-c", command]
+class Process:
+    """A line of bash. `name` says what it is in an error, as in "the scorer".
 
+    Threads serve its pipes. A service outlives each suite's event loop, and asyncio's own
+    subprocesses cannot be cancelled cleanly while they start.
+    """
 
-def end_with_children(process_id: int) -> None:
-    """The process must have been started as a new session."""
-    if os.name == "nt":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process_id)], capture_output=True)
-        return
-    with suppress(OSError):
-        os.killpg(process_id, signal.SIGKILL)
+    def __init__(
+        self, name: str, line: str, folder: Path, environment: Mapping[str, str], given: str = ""
+    ) -> None:
+        self.output, self._errors, self._name = bytearray(), bytearray(), name
+        try:
+            self._process = subprocess.Popen(
+                [_bash(environment), "--norc", "-eo", "pipefail", "-c", line],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise CommandFailed(f"{name} could not be started", str(error).encode()) from None
+        self._readers = [
+            _in_thread(self._read_output, self._process.stdout),
+            _in_thread(self._read_errors, self._process.stderr),
+        ]
+        _in_thread(_write, self._process.stdin, given)
+        self._exited = _in_thread(self._process.wait)
 
+    async def raise_if_failed(self) -> None:
+        """For a service. A line that starts one in the background ends with status 0."""
+        if self._process.returncode:
+            await self.finish(GRACE_SECONDS)
 
-class _Output(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
-        self.streams = {1: bytearray(), 2: bytearray()}
-        self.is_too_long = False
-        self.ended, self.closed = asyncio.Event(), asyncio.Event()
+    async def finish(self, seconds: float) -> None:
+        """Waits for it to succeed. Whatever happens, none of its children is left running."""
+        try:
+            is_in_time = await _all_done([self._exited], seconds)
+        finally:
+            self._signal(is_final=True)
+        # A child that left the process group can hold the pipes open for ever.
+        await _all_done(self._readers, GRACE_SECONDS)
+        if len(self.output) > MAX_OUTPUT_BYTES:
+            raise self.failure(f"printed more than {MAX_OUTPUT_BYTES // 10**6} MB")
+        if not is_in_time:
+            raise self.failure(f"took longer than its timeout of {seconds:g} s")
+        if status := self._process.returncode:
+            how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+            raise self.failure(how)
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if not self.is_too_long:
-            self.streams[fd] += data
-        if sum(map(len, self.streams.values())) > MAX_OUTPUT_BYTES:
-            self.is_too_long = True
-            self.ended.set()
+    def stop(self) -> None:
+        """It gets a moment to clean up, as `docker run` needs to stop its container."""
+        self._signal(is_final=False)
+        with suppress(TimeoutError):
+            self._exited.result(GRACE_SECONDS)
+        self._signal(is_final=True)
 
-    def process_exited(self) -> None:
-        self.ended.set()
+    def failure(self, what: str) -> CommandFailed:
+        return CommandFailed(f"{self._name} {what}", bytes(self._errors))
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set()
+    def _signal(self, is_final: bool) -> None:
+        process_id = self._process.pid
+        if os.name != "nt":
+            with suppress(OSError):
+                os.killpg(process_id, signal.SIGKILL if is_final else signal.SIGTERM)
+        elif not self._exited.done():
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process_id)], capture_output=True)
+
+    def _read_output(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while block := os.read(pipe.fileno(), 1 << 16):
+                self.output += block
+                if len(self.output) > MAX_OUTPUT_BYTES:
+                    self._signal(is_final=True)
+                    return
+
+    def _read_errors(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while block := os.read(pipe.fileno(), 1 << 16):
+                self._errors += block
+                del self._errors[:-KEPT_ERROR_BYTES]
 
 
 async def run_command(
-    name: str,
-    command: str,
-    given: str,
-    folder: Path,
-    environment: Mapping[str, str],
-    seconds: float,
+    name: str, line: str, given: str, folder: Path, environment: Mapping[str, str], seconds: float
 ) -> str:
-    """What it printed. `name` says what it is in an error, as in "the scorer"."""
-    try:
-        transport, output = await asyncio.get_running_loop().subprocess_exec(
-            _Output,
-            *in_bash(command, environment),
-            cwd=folder,
-            env=environment,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        raise CommandFailed(f"{name} could not be started", str(error).encode()) from None
-    try:
-        stdin: Any = transport.get_pipe_transport(0)
-        stdin.write(given.encode(errors="replace"))
-        stdin.close()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(output.ended.wait(), seconds)
-        is_late = not output.ended.is_set()
-    finally:
-        end_with_children(transport.get_pid())
-        with suppress(TimeoutError):  # A child that left the session can hold the pipes open.
-            await asyncio.wait_for(output.closed.wait(), 1)
-        transport.close()
-    printed, errors = (bytes(output.streams[number]) for number in (1, 2))
-    if output.is_too_long:
-        raise CommandFailed(f"{name} printed more than {MAX_OUTPUT_BYTES // 10**6} MB", errors)
-    if is_late:
-        raise CommandFailed(f"{name} took longer than its timeout of {seconds:g} s", errors)
-    if code := transport.get_returncode():
-        raise CommandFailed(f"{name} exited with status {code}", errors)
-    return printed.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").removesuffix("\n")
+    """What it printed, without the last line break."""
+    process = Process(name, line, folder, environment, given)
+    await process.finish(seconds)
+    printed = process.output.decode("utf-8-sig", errors="replace")
+    if not printed.strip():
+        raise process.failure("printed nothing")
+    return printed.replace("\r\n", "\n").removesuffix("\n")
+
+
+def _bash(environment: Mapping[str, str]) -> str:
+    """On Windows the bash on PATH may be WSL's, so Git's own comes first."""
+    path = environment.get("PATH")
+    if os.name == "nt" and (git := shutil.which("git", path=path)):
+        for folder in Path(git).parents:
+            if (bash := folder / "bin" / "bash.exe").is_file():
+                return str(bash)
+    return shutil.which("bash", path=path) or "bash"
+
+
+def _write(pipe: IO[bytes], text: str) -> None:
+    with suppress(OSError), pipe:  # A command need not read its input.
+        pipe.write(text.encode(errors="replace"))
+
+
+def _in_thread(work: Callable[..., object], *arguments: object) -> Future[object]:
+    """The thread does not keep the job from ending, and no waiter can cancel its result."""
+    done = Future[object]()
+    done.set_running_or_notify_cancel()
+    Thread(target=lambda: done.set_result(work(*arguments)), daemon=True).start()
+    return done
+
+
+async def _all_done(works: Iterable[Future[object]], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            for work in works:
+                await asyncio.wrap_future(work)
+        return True
+    return False

@@ -1,19 +1,19 @@
 """What the suites of one job share: the CLI, the config, the base and the stored answers."""
 
-import shutil
-import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from evalshift_ci import runner
 from evalshift_ci.cli import install
 from evalshift_ci.cli.process import Cli
-from evalshift_ci.compare.application import Application, Tree, read_tree
+from evalshift_ci.compare.application import Application, BaseApplication
 from evalshift_ci.compare.base import Base, find_base, find_checkout
 from evalshift_ci.compare.commits import GitFiles
 from evalshift_ci.compare.store import Store, is_served_here
+from evalshift_ci.compare.tree import Tree, read_tree
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import Stop
 from evalshift_ci.job import environment
@@ -55,10 +55,13 @@ class Job:
     @cached_property
     def applications(self) -> tuple[Application, Application]:
         """The pull request's, and the base's."""
-        root = self.checkout.folder if self.checkout else Path()
+        root = (self.checkout.folder if self.checkout else Path()).resolve()
         variables = environment.for_commands(self.context, self.settings.token)
-        side = partial(Application, root, variables, self.afterwards)
-        return side(), side(self.work / "copy" / root.resolve().name, self._copy_base)
+        copy = self.work.resolve() / "copy" / root.name
+        return (
+            Application(root, variables, self.afterwards),
+            BaseApplication(copy, variables, self.afterwards, root, self._copy_base),
+        )
 
     @property
     def _base_files(self) -> GitFiles | None:
@@ -66,7 +69,9 @@ class Job:
 
     def _copy_base(self, folder: Path) -> None:
         if not self._base_files:
-            raise GitError("git could not fetch the base")
+            raise GitError(
+                "a command needs a checkout made with git, from which the base is fetched"
+            )
         self._base_files.copy_to(folder)
 
 
@@ -77,8 +82,9 @@ def cli_directory(settings: Settings, context: Context) -> Path:
 
 def start_job(inputs: Inputs, settings: Settings, context: Context, afterwards: ExitStack) -> Job:
     context.scratch.mkdir(parents=True, exist_ok=True)
-    work = Path(tempfile.mkdtemp(prefix="work-", dir=context.scratch))
-    afterwards.callback(shutil.rmtree, work, ignore_errors=True)
+    # Unlike rmtree, this also removes the read-only files that a package manager leaves.
+    folder = TemporaryDirectory(prefix="work-", dir=context.scratch, ignore_cleanup_errors=True)
+    work = Path(afterwards.enter_context(folder))
     cli = Cli(cli_directory(settings, context), environment.for_cli(settings, context, work))
     afterwards.callback(cli.stop)
     install.start_cli(cli, settings.version, context.variables, afterwards, settings.extra_packages)

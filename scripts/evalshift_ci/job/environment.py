@@ -1,8 +1,6 @@
 """The environments of the programs that a job starts: the CLI, and the team's commands."""
 
-import os
 import re
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from evalshift_ci import runner
@@ -15,24 +13,23 @@ _WITHHELD = re.compile(
     r"|ACTIONS_(RUNTIME|ID_TOKEN_REQUEST)_TOKEN|GITHUB_(OUTPUT|ENV|PATH|STATE|STEP_SUMMARY)"
     r"|FORCE_COLOR|TTY_COMPATIBLE"
 )
-_NAMES_A_FILE = re.compile(r".*(CREDENTIALS|_FILE|_BUNDLE|_CERTIFICATE|_CERT_DIR)")
 # launch.sh points LD_LIBRARY_PATH at the action's Python, and keeps the job's own value here.
 _JOBS_LIBRARIES = "EVALSHIFT_ACTION_JOB_LIBRARIES"
 
 
-def _without_ours(variables: Mapping[str, str], tokens: Iterable[str]) -> dict[str, str]:
-    """A job may hand GitHub's token to a model provider on purpose, as GITHUB_API_KEY."""
-    hidden = set(filter(None, tokens))
-    return {
-        name: value.strip() if name.endswith("API_KEY") else value
-        for name, value in variables.items()
-        if not _WITHHELD.fullmatch(name)
-        and (value.strip() not in hidden or name.endswith("API_KEY"))
-    }
+def _without_ours(context: Context, hosted_token: str) -> dict[str, str]:
+    """A token is withheld under any name, unless GitHub's is given as a provider's API key."""
+    environment = {}
+    for name, value in context.variables.items():
+        is_key = name.endswith("API_KEY")
+        tokens = [hosted_token] if is_key else [hosted_token, context.github_token]
+        if not _WITHHELD.fullmatch(name) and value.strip() not in filter(None, tokens):
+            environment[name] = value.strip() if is_key else value
+    return environment
 
 
 def for_cli(settings: Settings, context: Context, work: Path) -> dict[str, str]:
-    environment = _without_ours(context.variables, [context.github_token, settings.token])
+    environment = _without_ours(context, settings.token)
     for name in (name for name, value in environment.items() if value != context.variables[name]):
         runner.warn(f"{name} has a line break or a space around it, which is left out")
     environment |= {
@@ -53,13 +50,10 @@ def for_cli(settings: Settings, context: Context, work: Path) -> dict[str, str]:
 
 
 def for_commands(context: Context, token: str) -> dict[str, str]:
-    environment = _without_ours(context.variables, [context.github_token, token])
+    environment = _without_ours(context, token)
     if _JOBS_LIBRARIES in context.variables:
         environment.pop("LD_LIBRARY_PATH", None)
         if libraries := context.variables[_JOBS_LIBRARIES]:
             environment["LD_LIBRARY_PATH"] = libraries
-    for name, value in environment.items():
-        if _NAMES_A_FILE.fullmatch(name) and os.path.exists(value):
-            environment[name] = os.path.abspath(value)  # A command runs in another folder.
     # The workspace is to be left as it was found, and the answer is to be UTF-8 on Windows too.
     return environment | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONIOENCODING": "utf-8"}
