@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalshift_ci.compare.commands import CommandFailed, Process, run_command
+from evalshift_ci.compare.python_path import python_projects
 from evalshift_ci.job.git import GitError
 from evalshift_ci.project.prompts import Command
 
@@ -27,12 +28,16 @@ _given_ports: set[int] = set()
 
 @dataclass(frozen=True)
 class Application:
-    """The pull request's side, whose `root` is the workspace."""
+    """The pull request's side, which runs in the workspace."""
 
-    root: Path
+    workspace: Path
     variables: Mapping[str, str] = field(repr=False)
     afterwards: ExitStack
     _steps: dict[Hashable, asyncio.Future[Any]] = field(default_factory=dict, init=False)
+
+    @property
+    def root(self) -> Path:
+        return self.workspace
 
     async def prepare(self, command: Command, config_folder: Path) -> Ask:
         """Sets the side up and starts its service, each once. Returns a way to ask it."""
@@ -41,9 +46,9 @@ class Application:
 
     def environment(self, folder: Path) -> dict[str, str]:
         """Its own code leads PYTHONPATH, or an installed package would answer for both sides."""
-        inner = (it for it in reversed([folder, *folder.parents]) if self.root in it.parents)
-        projects = [self.root, *filter(_is_python_project, inner)]
-        own = [str(path) for project in projects for path in (project, project / "src")]
+        inner = folder.relative_to(self.root) if folder.is_relative_to(self.root) else Path()
+        projects = python_projects(self.workspace, inner, self.variables.get("PATH", ""))
+        own = [str(self.root / project / part) for project in projects for part in ("", "src")]
         variables = self._own_variables()
         searched = os.pathsep.join(filter(None, [*own, variables.get("PYTHONPATH")]))
         return {**variables, "PYTHONPATH": searched, "PWD": str(folder)}
@@ -100,19 +105,23 @@ class Application:
 
 @dataclass(frozen=True)
 class BaseApplication(Application):
-    """The base's side. `copy` writes its tree to `root`, when an answer is first needed."""
+    """The base's side. `copy` writes its tree under `work`, when an answer is first needed."""
 
-    workspace: Path
+    work: Path
     copy: Callable[[Path], None]
+
+    @property
+    def root(self) -> Path:
+        return self.work / "copy" / self.workspace.name
 
     def _own_variables(self) -> Mapping[str, str]:
         """A path into the workspace, as in PATH, would lead to the pull request's files."""
-        return {
-            name: value
-            if "://" in value
-            else os.pathsep.join(map(self._in_copy, value.split(os.pathsep)))
+        moved = {
+            name: os.pathsep.join(map(self._in_copy, value.split(os.pathsep)))
             for name, value in self.variables.items()
+            if "://" not in value
         }
+        return {**self.variables, **moved}
 
     def _in_copy(self, path: str) -> str:
         """What git does not track, such as a virtual environment, is only in the workspace."""
@@ -145,10 +154,6 @@ def as_input(given: object) -> str:
 def _as_log(line: str) -> str:
     """All that it prints goes to stderr, which has no limit, and whose end an error shows."""
     return f"exec >&2; {line}"
-
-
-def _is_python_project(folder: Path) -> bool:
-    return (folder / "pyproject.toml").exists() or (folder / "setup.py").exists()
 
 
 def _free_port() -> int:

@@ -57,10 +57,9 @@ class Job:
         """The pull request's, and the base's."""
         root = (self.checkout.folder if self.checkout else Path()).resolve()
         variables = environment.for_commands(self.context, self.settings.token)
-        copy = self.work.resolve() / "copy" / root.name
         return (
             Application(root, variables, self.afterwards),
-            BaseApplication(copy, variables, self.afterwards, root, self._copy_base),
+            BaseApplication(root, variables, self.afterwards, self.work.resolve(), self._copy_base),
         )
 
     @property

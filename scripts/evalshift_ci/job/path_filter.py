@@ -11,6 +11,7 @@ _TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|\*+|\\.|\[[^\]]+\]|.")
 _WORD = re.compile(r"(?<![\w./@+-])[\w./@+-]+\.\w+")
 _COMMAND = re.compile(r"\bcommand[\"']?\s*:")
 _CONFIG_CHARACTERS = 10 << 20
+_AUTO = re.compile("")  # It adds nothing to what always matters.
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,10 @@ class PathFilter:
         with open(config, encoding="utf-8", errors="replace") as file:
             text = file.read(_CONFIG_CHARACTERS)
         rules = self.rules
-        if _COMMAND.search(text) and not any(rule.pattern and is_in for rule, is_in in rules):
+        has_globs = any(rule is not _AUTO and is_in for rule, is_in in rules)
+        if _COMMAND.search(text) and not has_globs:
             rules = (_compile("**"), True), *rules
-        # A named file may be a link, or lie behind one, or in a submodule.
-        named = (os.path.join(real_config.parent, word) for word in _WORD.findall(text))
-        files = [config, *filter(None, [suite]), *filter(os.path.isfile, set(named))]
-        spellings = (spell(file) for file in files for spell in (os.path.abspath, os.path.realpath))
-        paths = {Path(os.path.relpath(spelling)) for spelling in spellings}
-        paths.update(folder for path in list(paths) for folder in path.parents[:-1])
-        always = [re.escape(path.as_posix()) for path in paths]
-        for path in (Path(os.path.relpath(config)), real_config):
-            folder = re.escape(path.as_posix().removesuffix(path.name))
-            always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?(\.evalshift|toolsets)/.*"]
-        expression = "|".join([*always, r"\.evalshift/toolsets/.*", r"\.github/workflows/.*", ""])
-        return PathFilter((*rules, (re.compile(expression, re.DOTALL), True)), text)
+        return PathFilter((*rules, (_eval_files(config, real_config, text, suite), True)), text)
 
     def matches(self, path: str) -> bool:
         """The last rule that fits decides, unless the config has the file's name in it."""
@@ -53,6 +44,22 @@ class PathFilter:
             if pattern.fullmatch(path):
                 return included
         return False
+
+
+def _eval_files(config: str, real_config: Path, text: str, suite: str) -> re.Pattern[str]:
+    named = {os.path.join(real_config.parent, word) for word in _WORD.findall(text)}
+    files = [config, *filter(None, [suite]), *filter(os.path.isfile, named)]
+    # A named file may be a link, or lie behind one, or in a submodule.
+    spellings = (spell(file) for file in files for spell in (os.path.abspath, os.path.realpath))
+    paths = {Path(os.path.relpath(spelling)) for spelling in spellings}
+    paths |= {folder for path in paths for folder in path.parents[:-1]}
+    always = [re.escape(path.as_posix()) for path in paths]
+    for path in (Path(os.path.relpath(config)), real_config):
+        folder = re.escape(path.as_posix().removesuffix(path.name))
+        always += [rf"{folder}.*\.jsonl", rf"{folder}(.*/)?(\.evalshift|toolsets)/.*"]
+    # The last is for a file that GitHub lists without a name.
+    always += [r"\.evalshift/toolsets/.*", r"\.github/workflows/.*", ""]
+    return re.compile("|".join(always), re.DOTALL)
 
 
 def _names(text: str, name: str) -> bool:
@@ -67,7 +74,7 @@ def parse_filter(text: str) -> PathFilter | None:
         if glob.startswith("!"):
             rules.append((_compile(glob[1:]), False))
         elif glob.lower() == "auto":
-            rules.append((re.compile(""), True))  # nothing beyond what always matters
+            rules.append((_AUTO, True))
         elif glob:
             # A space or comma may be part of a name or stand between globs. Either reading runs.
             readings = {glob, *re.split(r"(?<!\\)[\s,]+(?![^\[]*\])", glob)} - {""}
