@@ -1,3 +1,5 @@
+import hashlib
+import os
 import re
 import subprocess
 
@@ -85,6 +87,29 @@ def test_an_example_uses_real_inputs_and_outputs_with_least_permissions(path):
     assert set(re.findall(r"\.outputs\.([\w-]+)", path.read_text())) <= action["outputs"].keys()
     least = {"contents": "read", "pull-requests": "write", "statuses": "write"}
     assert job.get("permissions", workflow["permissions"]) == least
+
+
+@each(EXAMPLES)
+def test_an_example_runs_again_on_a_new_base_and_only_a_push_cancels_a_run(path):
+    workflow = load(path)
+    types = workflow[True]["pull_request"]["types"]  # YAML reads `on` as true.
+    assert {"opened", "synchronize", "reopened", "edited"} <= set(types)
+    shared = "${{ github.event.action == 'synchronize' && github.ref || github.run_id }}"
+    assert workflow["concurrency"]["group"] == "${{ github.workflow }}-" + shared
+
+
+@pytest.mark.needs("sha256sum")
+def test_ci_installs_no_micromamba_but_the_one_that_it_knows(tmp_path):
+    (step,) = (s for s in steps_of(ROOT / ".github/workflows/ci.yml") if "SHA256" in str(s))
+    stand_ins = 'gh() { echo other > "$RUNNER_TEMP/micromamba"; }; sudo() { echo installed; }\n'
+
+    def printed(checksum):
+        env = {"PATH": os.environ["PATH"], "RUNNER_TEMP": str(tmp_path), "SHA256": checksum}
+        command = ["bash", "-ec", stand_ins + step["run"]]
+        return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+
+    assert "installed" not in printed(step["env"]["SHA256"])
+    assert "installed" in printed(hashlib.sha256(b"other\n").hexdigest())
 
 
 def test_a_new_cli_never_runs_in_a_job_that_can_write():

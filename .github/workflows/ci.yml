@@ -34,9 +34,12 @@ jobs:
       - name: Install micromamba, which fetches the programs that some tests need
         env:
           GH_TOKEN: ${{ github.token }}
+          # Of bin/micromamba in conda-forge's package of the same version, for linux-64.
+          SHA256: 366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
         run: |
           gh release download 2.9.0-0 --repo mamba-org/micromamba-releases \
             --pattern micromamba-linux-64 --output "$RUNNER_TEMP/micromamba"
+          sha256sum --check --strict <<< "$SHA256  $RUNNER_TEMP/micromamba"
           sudo install "$RUNNER_TEMP/micromamba" /usr/local/bin
       - run: .ci/run
 

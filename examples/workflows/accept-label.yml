@@ -3,8 +3,11 @@
 name: evals
 on:
   pull_request:
-    types: [opened, synchronize, reopened, labeled, unlabeled]
+    types: [opened, synchronize, reopened, edited, labeled, unlabeled]
   merge_group:
+concurrency: # a push to a pull request cancels the run for its last push, and no other
+  group: ${{ github.workflow }}-${{ github.event.action == 'synchronize' && github.ref || github.run_id }}
+  cancel-in-progress: true
 permissions:
   contents: read
   pull-requests: write

@@ -1,7 +1,12 @@
 # Keeps each suite's report.html. It quotes inputs and outputs, and whoever can read the
 # repository can download it.
 name: evals
-on: pull_request
+on:
+  pull_request:
+    types: [opened, synchronize, reopened, edited] # `edited` is also a change of base
+concurrency: # a push to a pull request cancels the run for its last push, and no other
+  group: ${{ github.workflow }}-${{ github.event.action == 'synchronize' && github.ref || github.run_id }}
+  cancel-in-progress: true
 permissions:
   contents: read
   pull-requests: write
