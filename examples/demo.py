@@ -22,17 +22,32 @@ from dev.stand_ins.world import HELPER, open_world, read_outputs
 PROJECT = ROOT / "examples" / "support-agent"
 WORK = ROOT / ".cache" / "demo"
 SUITE = [json.loads(line) for line in (PROJECT / "golden.jsonl").read_text("utf-8").splitlines()]
+ANSWERS = json.loads((PROJECT / "scripted-answers.json").read_text("utf-8"))
 DELETED = "End with the help article that applies, as in [HELP-12]."
 
 
 def scripted_model(call: Call) -> Reply:
     example = next(row for row in SUITE if row["inputs"]["message"] in call.prompt)
-    answer = example["expected"]["answer"]
+    answer = ANSWERS[example["id"]]
     return completion(answer if DELETED in call.prompt else answer.partition(" [HELP")[0])
 
 
+def run_helper(workspace: Path, environment: dict[str, str]) -> None:
+    """Its log goes to stderr, without the lines that are meant for GitHub's runner."""
+    with subprocess.Popen(
+        [sys.executable, HELPER],
+        cwd=workspace,
+        env=environment,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+    ) as helper:
+        for line in helper.stdout or ():
+            if not line.startswith("::"):
+                print(line, end="", file=sys.stderr)
+
+
 def run_demo() -> tuple[str, dict[str, str]]:
-    """The comment and the step's outputs. The helper's log goes to stderr."""
+    """The comment and the step's outputs."""
     workspace = WORK / "workspace"
     shutil.rmtree(workspace, ignore_errors=True)
     shutil.copytree(PROJECT, workspace)
@@ -42,8 +57,7 @@ def run_demo() -> tuple[str, dict[str, str]]:
         world.github.base = PROJECT
         world.provider.script = scripted_model
         environment = world.job_environment(WORK, {"hosted": "false", "token": "", "cache": "true"})
-        command = [sys.executable, str(HELPER)]
-        subprocess.run(command, cwd=workspace, env=environment, stdout=sys.stderr, check=False)
+        run_helper(workspace, environment)
         comment = "".join(comment["body"] for comment in world.github.comments)
     return re.sub(r"(?m)^<!--.*-->\n+", "", comment).strip(), read_outputs(WORK / "outputs")
 
@@ -54,7 +68,7 @@ def main() -> int:
     unfolded = re.sub(r"(?s)(</summary>).*</details>", r"\1…</details>", comment)
     print(f"\nThe pull request would get this comment:\n\n{unfolded}\n")
     if outputs.get("verdict") != "fail":
-        print("The demo went wrong: the gate should have failed. See the log above.")
+        print(f"The demo went wrong: the gate should have failed. It gave {outputs.get('results')}")
         return 1
     print(f"The gate caught the regression. Full report: {outputs['report_path']}")
     return 0
