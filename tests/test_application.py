@@ -32,7 +32,6 @@ from harness.applications import (
 from harness.environments import PIN
 from harness.job import wait_until
 from harness.pull import ONE_MODEL, prompt
-from harness.reading import unfolded_lines
 
 CITING = [row | {"expected": {"contains": "HELP"}} for row in ROWS]
 WITH_KEY = {"OPENAI_API_KEY": PROVIDER_KEY}
@@ -45,10 +44,6 @@ def app(pull):
     return App(pull)
 
 
-def shown(app):
-    return "\n".join(unfolded_lines(app.job.comment))
-
-
 def test_one_broken_example_is_red_and_the_report_names_it_and_the_changed_files(app):
     app.edit(GOOD, wrong_on("q2") | {"docs/new.md": "new"})
     assert judged(app.run()) == (
@@ -57,7 +52,7 @@ def test_one_broken_example_is_red_and_the_report_names_it_and_the_changed_files
         "worse than the base: pass rate 100% → 83.3%; 1 of 6 examples broke, and broke again each "
         "time; at most 5% may; worse: q2",
     )
-    assert f"Changed since {app.pull.base[:7]}: app.sh, docs/new.md." in shown(app)
+    assert f"Changed since {app.pull.base[:7]}: app.sh, docs/new.md." in app.shown
     assert "not measured for 26 runs of the application" in app.job.comment
     assert (app.asked, app.job.provider.calls) == ((13, 13), [])
 
@@ -72,7 +67,7 @@ def test_it_gets_each_example_on_stdin_alone_in_the_configs_folder(app):
     assert "pass rate 100% → 100%" in judged(outcome)[2]
     given = {"id": "odd", "inputs": inputs, "history": history}
     assert [(folder.name, got) for folder, got in app.runs] == [("evals", given)] * 2
-    assert "Every answer is identical to the base's." in shown(app)
+    assert "Every answer is identical to the base's." in app.shown
 
 
 def test_the_base_runs_its_own_command_in_a_copy_and_the_workspace_is_left_as_found(app):
@@ -111,7 +106,7 @@ def test_each_side_asks_its_own_node_service(app):
     ask = 'curl -sSf --noproxy localhost -d @- "localhost:$PORT"'
     app.edit(before, after, command=ask, serve="node server.js")
     assert judged(app.run()) == ALL_BROKE
-    assert "good bad" in shown(app)
+    assert "good bad" in app.shown
     assert list(map(has_ended, app.noted("services"))) == [True, True]
 
 
@@ -128,7 +123,7 @@ def test_a_project_with_no_command_runs_none_of_the_bases_code(app):
     app.push(GOOD, rows=CITING, config=config)
     code, verdict, reason = judged(app.run(env=WITH_KEY))
     assert (code, verdict, reason.startswith(NO_BASE)) == (0, "conditional_pass", True)
-    assert "prompt 'agent' is a command, which is not run" in shown(app)
+    assert "prompt 'agent' is a command, which is not run" in app.shown
     assert app.runs == []
 
 
@@ -151,7 +146,7 @@ def test_a_hosted_job_pushes_and_migrates_only_the_prompts_and_says_so(app):
     code, verdict, reason = judged(app.run(env=WITH_KEY, hosted="true"))
     assert (code, verdict) == (1, "fail")
     assert "6 of 6 examples broke" in reason
-    assert "a command is no part of the migration check or the pushed run" in shown(app)
+    assert "a command is no part of the migration check or the pushed run" in app.shown
     assert {example["prompt_id"] for example in app.job.bundle["examples"]} == {"reply"}
     assert (len(app.job.provider.calls), app.asked) == (12, (6, 6))
 
@@ -178,7 +173,7 @@ def test_equal_trees_are_not_compared(app):
     app.edit(GOOD, GOOD)
     reason = "nothing to judge: this pull request changes nothing that the suite sends"
     assert (judged(app.run()), app.runs) == ((0, "skipped", reason), [])
-    assert "give the config a command" not in shown(app)
+    assert "give the config a command" not in app.shown
 
 
 @pytest.mark.parametrize("shows", [True, False], ids=["shown", "withheld"])
@@ -187,18 +182,23 @@ def test_a_crash_on_every_ask_is_worse_and_its_stderr_is_only_text(app, shows):
     app.edit(GOOD, {"app.sh": crash})
     outcome = app.run(env={"DB_SECRET": "s3cret-value"}, show_examples=str(shows))
     assert judged(outcome) == ALL_BROKE
-    assert "the command exited with status 3" in shown(app)
-    assert ("Boom ##[error]<redacted>" in shown(app)) is shows
+    assert "the command exited with status 3" in app.shown
+    assert ("Boom ##[error]<redacted>" in app.shown) is shows
     everything = outcome.log + outcome.summary + app.job.comment + str(outcome.outputs)
     assert ("Boom" in everything, "s3cret" in everything) == (shows, False)
     assert not any(it in outcome.log for it in ("\n::warning::", "\n::add-mask::x", "##["))
+
+
+def test_thinking_that_it_now_leaks_is_part_of_its_answer(app):
+    app.edit(GOOD, {"app.sh": "echo '<think>Hm.</think>good'"})
+    assert judged(app.run()) == ALL_BROKE
 
 
 def test_a_command_that_now_hangs_is_worse(app):
     app.base(GOOD)
     app.push({"app.sh": "sleep 600"}, timeout=0.2)
     assert judged(app.run()) == ALL_BROKE
-    assert "the command took longer than its timeout of 0.2 s" in shown(app)
+    assert "the command took longer than its timeout of 0.2 s" in app.shown
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_with_a_base_that_cannot_answer_it_must_stand_by_itself(
     app.edit(before, after, **entry)
     *ended, reason = judged(app.run())
     assert (*ended, reason.startswith(NO_BASE)) == (code, verdict, True)
-    assert said in shown(app)
+    assert said in app.shown
 
 
 def test_a_service_that_starts_on_neither_side_is_an_error(app):
@@ -237,7 +237,7 @@ def test_a_service_that_starts_on_neither_side_is_an_error(app):
     code, verdict, reason = judged(app.run())
     assert (code, verdict, app.runs) == (1, "error", [])
     assert reason.endswith("commonest cause: the service exited with status 2")
-    assert "no database" in shown(app)
+    assert "no database" in app.shown
 
 
 def test_it_gets_the_jobs_environment_without_the_tokens_inputs_and_runners_files(app):
@@ -316,4 +316,4 @@ def test_without_git_the_job_says_that_the_base_cannot_be_copied(app):
     app.write(REFACTORED)
     code, verdict, reason = judged(app.job.run(hosted="false", env=app.variables))
     assert (code, verdict, reason.startswith(NO_BASE)) == (0, "conditional_pass", True)
-    assert "its files could not be copied (6 answers): a command needs a checkout" in shown(app)
+    assert "its files could not be copied (6 answers): a command needs a checkout" in app.shown

@@ -1,27 +1,26 @@
+"""Which stored answers a job finds, and what it may save."""
+
 import pytest
 
-from dev.stand_ins.projects import MODELS
-from dev.stand_ins.provider import by_keyword
-from evalshift_ci.cli.responses import Store
+from evalshift_ci.compare.store import Store, key_prefix
 from evalshift_ci.job.event import read_context
 from evalshift_ci.job.inputs import read_inputs
 from harness.environments import PIN
-from harness.job import PASSING
-
-
-def prefix(job, **options):
-    return job.run("prepare", **options).outputs["responses-prefix"]
 
 
 @pytest.fixture
-def setup(world, tmp_path):
-    """What every stored answer is keyed by, besides its request."""
-
-    def of(version=PIN, **env):
+def context(world, tmp_path):
+    def of(**env):
         variables = world.job_environment(tmp_path, {}) | env
-        return Store(read_context(variables, read_inputs(variables)), version, True).setup
+        return read_context(variables, read_inputs(variables))
 
     return of
+
+
+@pytest.fixture
+def setup(context, tmp_path):
+    """What every stored answer is keyed by, besides its request."""
+    return lambda version=PIN, **env: Store(context(**env), version, True, tmp_path).setup
 
 
 @pytest.mark.parametrize(
@@ -42,53 +41,51 @@ def test_these_replay_nothing(setup, change):
 @pytest.mark.parametrize(
     "env", [{"EVALSHIFT_ACTION_MATRIX": '{"os": "other"}'}, {"GITHUB_JOB": "other"}], ids=str
 )
-def test_each_job_has_an_entry_of_its_own(job, env):
-    assert prefix(job, env=env) not in (prefix(job), "")
+def test_each_job_has_an_entry_of_its_own(context, env):
+    assert key_prefix(context(**env)) != key_prefix(context())
 
 
-def test_a_new_push_key_or_config_finds_the_same_entry(job, setup):
+def test_a_new_push_or_key_finds_the_same_entry(world, context, setup):
     env = {"GITHUB_RUN_ID": "101", "OPENAI_API_KEY": "rotated", "ACTIONS_RESULTS_URL": "new"}
-    before = prefix(job), setup()
-    job.github.head = "b" * 40
-    job.write(PASSING, defaults=MODELS | {"target_model": "openai/gpt-4.1"})
-    assert (prefix(job, env=env), setup(**env)) == before
+    before = key_prefix(context()), setup()
+    world.github.head = "b" * 40
+    assert (key_prefix(context(**env)), setup(**env)) == before
 
 
 @pytest.mark.parametrize(
     ("event", "ref", "saves_cli"),
     [
-        ("push", "refs/heads/main", "true"),
-        ("schedule", "refs/heads/main", "true"),
-        ("workflow_dispatch", "refs/heads/main", "true"),
-        ("push", "refs/tags/v1", "false"),
-        ("merge_group", "refs/heads/gh-readonly-queue/main/pr-7", "false"),
-        ("pull_request", "refs/heads/main", "false"),  # a pull request that was just merged
+        ("push", "refs/heads/main", True),
+        ("schedule", "refs/heads/main", True),
+        ("workflow_dispatch", "refs/heads/main", True),
+        ("push", "refs/tags/v1", False),
+        ("merge_group", "refs/heads/gh-readonly-queue/main/pr-7", False),
+        ("pull_request", "refs/heads/main", False),  # a pull request that was just merged
     ],
 )
-def test_no_response_is_saved_where_a_fork_could_read_it(job, event, ref, saves_cli):
-    outputs = job.run("prepare", env={"GITHUB_EVENT_NAME": event, "GITHUB_REF": ref}).outputs
+def test_no_response_is_saved_where_a_fork_could_read_it(context, event, ref, saves_cli):
+    found = context(GITHUB_EVENT_NAME=event, GITHUB_REF=ref)
+    assert (found.keeps_responses, found.may_save_cli) == (False, saves_cli)
+
+
+def test_a_push_saves_the_cli_and_no_responses(job):
+    env = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}
+    outputs = job.run("prepare", env=env).outputs
     assert (outputs["responses-prefix"], outputs["responses-key"]) == ("", "")
-    assert outputs["may-save-cli"] == saves_cli
+    assert outputs["may-save-cli"] == "true"
 
 
-def test_a_pull_request_restores_the_cli_and_never_saves_it(job):
+def test_a_pull_request_saves_its_responses_and_never_the_cli(job, context):
     outputs = job.run("prepare").outputs
     assert outputs["cli-prefix"].startswith(f"evalshift-cli-{PIN}-")
+    assert outputs["responses-prefix"] == key_prefix(context())
+    assert outputs["responses-key"].startswith(outputs["responses-prefix"])
     assert outputs["may-save-cli"] == "false"
 
 
-def test_the_cli_still_sees_the_users_home_except_for_its_cache(job, tmp_path):
-    home, seen = tmp_path / "home", set()
-    for file in (".aws/credentials", ".evalshift/cache.db"):
-        (home / file).parent.mkdir(parents=True)
-        (home / file).write_text("the user's")
-
-    def look_at_its_home(call):
-        (private,) = job.folder.glob("temp-0/evalshift-action/work-*/home")
-        seen.add((private / ".aws/credentials").read_text())
-        return by_keyword(call)
-
-    job.provider.script = look_at_its_home
-    assert job.run(env={"HOME": str(home)}).code == 0
-    assert seen == {"the user's"}
-    assert (home / ".evalshift/cache.db").read_text() == "the user's"
+def test_the_users_own_cache_of_the_cli_is_left_alone(job, tmp_path):
+    cache = tmp_path / "home" / ".evalshift" / "cache.db"
+    cache.parent.mkdir(parents=True)
+    cache.write_text("the user's")
+    assert job.run(env={"HOME": str(tmp_path / "home")}).outputs["verdict"] == "pass"
+    assert (list(cache.parent.iterdir()), cache.read_text()) == ([cache], "the user's")

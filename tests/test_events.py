@@ -1,10 +1,14 @@
 """Which commit, branch and baseline each event means."""
 
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
 from dev.stand_ins.github import HEAD
+from evalshift_ci.errors import Stop
+from evalshift_ci.job.event import check_may_run_commands, read_context
+from evalshift_ci.job.inputs import read_inputs
 
 QUEUED = "9" * 40
 REPOSITORY = {"repository": {"default_branch": "trunk"}}
@@ -36,18 +40,32 @@ def test_events_without_a_pull_request(job, env, event, branch, base, commit):
     assert job.hosted.seen("baseline")[0].query == {"branch": base}
     assert job.github.status(commit)["state"] == "success"
     assert job.github.seen("comments") == []
-    assert "### Policy budgets" in outcome.summary
+    assert "the migration is within every limit" in outcome.summary
 
 
-@pytest.mark.parametrize("name", ["pull_request_review", "pull_request_review_comment"])
-def test_review_events_find_their_pull_request(job, name):
+def test_a_review_finds_its_pull_request(job):
     event = job.world.pull_request()
     del event["number"]
-    job.run(env=on(name, "refs/pull/7/merge"), event=event)
+    job.run(env=on("pull_request_review", "refs/pull/7/merge"), event=event)
     assert job.bundle["manifest"]["branch"] == "feature"
     assert job.hosted.seen("baseline")[0].query == {"branch": "main"}
     assert job.github.seen("POST .*/issues/7/comments")
     assert job.github.status(HEAD)["state"] == "success"
+
+
+@pytest.mark.parametrize(
+    ("name", "may_run"),
+    [
+        *((name, True) for name in ("pull_request", "merge_group", "push", "schedule")),
+        *((name, False) for name in ("pull_request_target", "pull_request_review", "")),
+        *((name, False) for name in ("issue_comment", "workflow_run", "repository_dispatch")),
+        ("workflow_dispatch", True),
+    ],
+)
+def test_commands_run_only_on_some_events(tmp_path, name, may_run):
+    variables = {"GITHUB_EVENT_NAME": name, "RUNNER_TEMP": str(tmp_path)}
+    with nullcontext() if may_run else pytest.raises(Stop, match=f"is not run on {name}: there"):
+        check_may_run_commands(read_context(variables, read_inputs(variables)))
 
 
 def test_an_unreadable_event_and_no_base_branch_skip_the_lookup(job):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from dev.stand_ins import projects
@@ -34,6 +36,54 @@ def test_globs(globs, matching, other):
 
 
 @pytest.fixture
+def counted(tmp_path, monkeypatch):
+    """Those of the changed files that count, for a config in svc."""
+    monkeypatch.chdir(tmp_path)
+    for folder in ("svc", "data"):
+        Path(folder).mkdir()
+
+    def of(globs, config, changed):
+        Path("svc/evalshift.yaml").write_text(config)
+        widened = parse_filter(globs).or_eval_files("./svc/evalshift.yaml", "data/suite.txt")
+        return widened and " ".join(filter(widened.matches, changed.split()))
+
+    return of
+
+
+PROMPT, COMMAND = "prompts: [{path: ../data/a.md}]", "prompts: [{command: node evals/ask.js}]"
+ALWAYS = (
+    "svc/evalshift.yaml data/suite.txt .github/workflows/ci.yml svc/deep/other.jsonl "
+    "svc/.evalshift/toolsets/a.json"
+)
+
+
+@pytest.mark.parametrize(
+    ("globs", "config", "matching", "other"),
+    [
+        ("auto", PROMPT, f"{ALWAYS} data/a.md", "other/golden.jsonl svc/README.md src/a.js"),
+        ("src/**\n!**/*.yaml", PROMPT, f"{ALWAYS} src/a.js", "src/a.yaml"),
+        ("auto", COMMAND, "src/a.js README.md", ""),
+        ("auto", '{"scorers": [{"command": "./check"}]}', "src/a.js", ""),
+        ("auto\nsrc/**", COMMAND, f"{ALWAYS} src/a.js svc/evals/ask.js", "README.md"),
+        ("auto\n!docs/**", COMMAND, "src/a.js README.md", "docs/a.md"),
+    ],
+    ids=["prompt", "globs", "command", "scorer", "command-narrowed", "command-except"],
+)
+def test_what_counts_besides_the_globs(counted, globs, config, matching, other):
+    assert counted(globs, config, f"{matching} {other}") == matching
+
+
+def test_a_config_in_a_nested_checkout_has_no_filter(counted):
+    Path("svc/.git").touch()
+    assert counted("auto", PROMPT, "README.md") is None
+
+
+def test_what_a_linked_config_points_at_counts(counted):
+    Path("svc/evalshift.yaml").symlink_to("../data/shared.yaml")
+    assert counted("auto", PROMPT, "data/shared.yaml README.md") == "data/shared.yaml"
+
+
+@pytest.fixture
 def monorepo(job):
     projects.write_project(job.workspace / "svc", PASSING)
     projects.write_suite(job.workspace / "data" / "suite.txt", PASSING)
@@ -48,7 +98,7 @@ def is_skipped(job, **options):
         "config": "./svc/evalshift.yaml",
         "suite": "data/suite.txt",
     }
-    outputs = job.run("prepare", **inputs, **options).outputs
+    outputs = job.run("prepare", **inputs | options).outputs
     assert ("cli-key" in outputs) is not (outputs.get("verdict") == "skipped")
     return "cli-key" not in outputs
 
@@ -63,21 +113,17 @@ def test_an_unrelated_change_gets_a_success_that_says_skipped(monorepo):
 
 @pytest.mark.parametrize(
     "file",
-    [
-        {"filename": "svc/prompts/a.py"},
-        {"filename": "attic/a.py", "previous_filename": "svc/prompts/a.py"},
-        {"filename": "svc/evalshift.yaml"},
-        {"filename": "data/suite.txt"},
-        {"filename": ".github/workflows/ci.yml"},
-        {"filename": "svc/deep/other.jsonl"},
-        {"filename": "svc/.evalshift/toolsets/a.json"},
-        {"filename": None},
-    ],
-    ids=str,
+    [{"filename": "attic/a.py", "previous_filename": "svc/prompts/a.py"}, {"filename": None}],
+    ids=["renamed", "nameless"],
 )
 def test_a_change_that_matters_runs(monorepo, file):
     monorepo.github.files.append(file)
     assert not is_skipped(monorepo)
+
+
+def test_with_a_command_auto_runs_for_any_file(monorepo):
+    projects.write_config(monorepo.workspace / "svc", prompts=[{"id": "a", "command": "./ask"}])
+    assert not is_skipped(monorepo, paths="auto")
 
 
 @pytest.mark.parametrize("doubt", ["listing", "3000", "count", "empty", "push", "no-token"])
@@ -102,15 +148,3 @@ def test_a_skip_replaces_the_earlier_verdict(job):
     assert (outcome.code, outcome.outputs["conclusion"], job.provider.calls) == (0, "success", [])
     assert "skipped" in job.headline
     assert "fail" not in job.comment.split("<!-- evalshift:job")[0]
-
-
-def test_a_config_in_a_nested_checkout_always_runs(monorepo):
-    (monorepo.workspace / "svc" / ".git").touch()
-    assert not is_skipped(monorepo)
-
-
-def test_a_change_to_what_a_linked_config_points_at_runs(monorepo):
-    config = monorepo.workspace / "svc" / "evalshift.yaml"
-    config.symlink_to(config.rename(monorepo.workspace / "data" / "shared.yaml"))
-    monorepo.github.files.append({"filename": "data/shared.yaml"})
-    assert not is_skipped(monorepo)

@@ -9,7 +9,7 @@ from dev.stand_ins import projects
 from dev.stand_ins.act import workflow
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import SOURCE, TARGET, Provider, by_keyword, refusal
-from evalshift_ci.cli.memo import Memo
+from evalshift_ci.compare.memo import Memo
 from harness.job import FAILING, PASSING
 
 PUSH = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}
@@ -49,14 +49,10 @@ def test_a_second_push_pays_for_nothing_even_after_a_failure(act):
     assert paid_under_act(act) == 0
     assert act.world.github.status()["state"] == "failure"
     comment = act.world.github.comments[0]["body"]
-    assert "$0.00 spent on 0 live calls; $0.0170 replayed in 16 calls" in comment
+    assert "$0.00 spent on 0 live calls; 24 answers worth $" in comment
     (entry,) = entries(act)
     held = subprocess.check_output(["tar", "-tf", entry], text=True).split()
-    assert sorted(name.rpartition("/")[2] for name in held[1:]) == [
-        "answers",
-        "last.json",
-        "verdicts",
-    ]
+    assert sorted(name.rpartition("/")[2] for name in held[1:]) == ["answers", "last.json"]
 
 
 @pytest.mark.needs("act")
@@ -145,7 +141,7 @@ def test_a_latency_breach_of_models_timed_apart_is_timed_again_together(job):
     memo = Memo(next(job.saved.glob("*/answers")))
     for key in [line.split()[1] for line in memo.path.read_text().splitlines()]:
         stored = memo.get(key)
-        memo.put(key, stored | {"row": stored["row"] | {"latency_ms": 1}})
+        memo.put(key, stored | {"record": stored["record"] | {"latency_ms": 1}})
     job.provider.script = lambda call: time.sleep(0.1) or by_keyword(call)
     outcome, calls = job.paid(hosted="false")
     assert [sum(call.model == model for call in calls) for model in (SOURCE, TARGET)] == [8, 16]

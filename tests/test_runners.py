@@ -26,14 +26,14 @@ def python_of(version):
 
 @pytest.fixture
 def launch(tmp_path):
-    def run(set_up, own, step="prepare"):
+    def run(set_up, own, step="prepare", **variables):
         programs = {tmp_path / "set-up/bin/python": set_up, tmp_path / "own/python3": own}
         for program, script in programs.items():
             program.parent.mkdir(parents=True, exist_ok=True)
             if script:
                 program.write_text(f"#!/bin/sh\n{script}\n")
                 program.chmod(0o755)
-        variables = {"PATH": str(tmp_path / "own"), "GITHUB_ACTION_PATH": str(ROOT)}
+        variables |= {"PATH": str(tmp_path / "own"), "GITHUB_ACTION_PATH": str(ROOT)}
         variables["EVALSHIFT_ACTION_PYTHON"] = str(tmp_path / "set-up/bin/python")
         source = f'source "$GITHUB_ACTION_PATH/scripts/launch.sh" {step}'
         command = [shutil.which("bash"), "--norc", "-eo", "pipefail", "-c", source]
@@ -41,6 +41,11 @@ def launch(tmp_path):
         return done.returncode, done.stdout.replace(f"{tmp_path}/", "").splitlines()[-1]
 
     return run
+
+
+def test_the_jobs_own_libraries_are_kept_for_its_commands(launch):
+    python = python_of((3, 12)).replace("{LD_LIBRARY_PATH-", "{EVALSHIFT_ACTION_JOB_LIBRARIES-")
+    assert launch(python, None, LD_LIBRARY_PATH="/cuda") == (0, "ran set-up/bin/python with /cuda")
 
 
 def test_the_python_that_was_set_up_comes_first_with_its_libraries(launch):

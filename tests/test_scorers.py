@@ -7,7 +7,6 @@ import pytest
 from dev.stand_ins.world import PROVIDER_KEY
 from harness.applications import ALL_BROKE, ASK, BAD, GOOD, NONE_BROKE, App, judged, write_files
 from harness.pull import ONE_MODEL, prompt
-from harness.reading import unfolded_lines
 
 ROWS = [{"id": f"q{n}", "inputs": {"q": f"größe {n}"}, "expected": {"rows": n}} for n in range(6)]
 STRICT = {
@@ -30,19 +29,15 @@ def scored_by(*scorers, **config):
     return {"rows": ROWS, "config": {"evaluators": {"scorers": list(scorers)}, **config}}
 
 
-def shown(app):
-    return "\n".join(unfolded_lines(app.job.comment))
-
-
 def on_a_model(text):
     return scored_by(SCORER, prompts=[prompt(text)], defaults=ONE_MODEL)
 
 
-def test_a_scorer_gates_a_models_answers_and_its_reason_is_shown(app):
+def test_a_scorer_gates_a_models_answers_and_its_reason_is_app.shown:
     app.base(STRICT, **on_a_model("cite {q}"))
     app.push(STRICT, **on_a_model("answer {q}"))
     assert judged(app.run(env={"OPENAI_API_KEY": PROVIDER_KEY})) == ALL_BROKE
-    assert "valid-sql fails it: no such table" in shown(app)
+    assert "valid-sql fails it: no such table" in app.shown
     given = [it for it in map(json.loads, app.noted("scored")) if it["id"] == "q1"]
     assert sorted(given, key=lambda it: it["answer"]) == [
         ROWS[1] | {"answer": answer} for answer in ("It ships today.", "It ships today. [HELP-12]")
@@ -55,7 +50,7 @@ def test_the_pull_requests_scorer_judges_both_sides_and_its_edit_is_named(app):
     code, verdict, reason = judged(app.run())
     assert (code, verdict, app.noted("scored")) == (0, "conditional_pass", [])
     assert reason.startswith(f"{NONE_BROKE[2]}; the suite was edited: the check 'passes valid-sql'")
-    assert 'command "bash check.sh" → "bash ./check.sh"' in shown(app)
+    assert 'command "bash check.sh" → "bash ./check.sh"' in app.shown
 
 
 def test_an_edit_to_a_file_that_it_names_is_an_edit_to_the_suite(app):
@@ -79,7 +74,7 @@ def test_it_takes_blocking_and_applies_to(app):
     config = scored_by(advisory, SCORER | {"applies_to": ["other"]}, prompts=prompts)
     app.edit(GOOD | STRICT, BAD | STRICT, **config)
     assert judged(app.run())[:2] == (0, "pass")
-    assert "passes advice (advisory), for agent 6 of 6 (100%) 0 of 6 (0%)" in shown(app)
+    assert "passes advice (advisory), for agent 6 of 6 (100%) 0 of 6 (0%)" in app.shown
     assert "passes valid-sql, for agent" not in app.job.comment
 
 
@@ -109,7 +104,7 @@ def test_a_scorer_that_gives_no_verdict_is_an_error_with_its_stderr(app, script,
         "could not evaluate: 6 of 6 answers went unscored by the check 'passes valid-sql', over "
         f"the max-error-rate of 5%; commonest cause: {cause}",
     )
-    assert "no database" in shown(app)
+    assert "no database" in app.shown
 
 
 def test_a_scorer_alone_stops_a_job_on_an_event_that_runs_no_code(app):

@@ -3,15 +3,12 @@
 import os
 import shutil
 import signal
-import subprocess
-import sys
 
 import yaml
 
 from dev import ROOT
 from dev.stand_ins.projects import MODELS
-from dev.stand_ins.world import machine_environment, read_outputs
-from evalshift_ci.cli.process import HOST
+from dev.stand_ins.world import read_outputs
 from harness.scratch import replace_in, run_script
 
 
@@ -37,13 +34,10 @@ def test_the_self_test_is_green_once_and_red_once(job, tmp_path):
     assert job.provider.calls == job.hosted.requests == job.github.requests == []
 
 
-def test_the_dogfood_project_loads_on_the_pin(job):
-    inputs = inputs_of("dogfood.yml", "dogfood", "evalshift")
-    command = [sys.executable, "-I", "-S", HOST, job.cli_environment, "validate"]
-    command += ["--config", inputs["config"], "--suite", inputs["suite"]]
-    env = machine_environment() | job.world.endpoints() | {"HOME": str(job.folder)}
-    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+def test_the_dogfood_project_loads_and_asks_for_its_key(job):
+    shutil.copytree(ROOT / "examples/dogfood", job.workspace / "examples/dogfood")
+    (result,) = job.run(**inputs_of("dogfood.yml", "dogfood", "evalshift")).results
+    assert result["reason"].startswith("could not evaluate: missing API key for gemini-2.5-flash")
 
 
 def test_the_dogfood_project_runs_and_pushes_with_scripted_models(job):

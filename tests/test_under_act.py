@@ -19,7 +19,7 @@ from dev.stand_ins.act import workflow
 from dev.stand_ins.github import HEAD
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, by_keyword, completion
-from evalshift_ci.cli.process import HOST
+from evalshift_ci.cli.process import Cli
 from harness.environments import installed
 from harness.job import PASSING, wait_until
 from harness.reading import job_rows
@@ -121,11 +121,14 @@ def test_from_an_archive_in_a_path_with_spaces(act):
 
 
 @pytest.mark.needs("jq")
-def test_the_workflow_that_evalshift_init_writes(act, warm_cli, tmp_path):
+def test_the_workflow_that_evalshift_init_writes(act, warm_cli, tmp_path, monkeypatch):
     world = act.world
-    init = [sys.executable, "-I", "-S", HOST, warm_cli, "init", "--ci", "--provider", "openai"]
     (scaffold := tmp_path / "scaffold").mkdir()
-    subprocess.run(init, cwd=scaffold, env=act.environment() | world.endpoints(), check=True)
+    monkeypatch.chdir(scaffold)
+    cli = Cli(warm_cli, act.environment() | world.endpoints())
+    has_failed, printed = cli.command(["init", "--ci", "--provider", "openai"], 120)
+    cli.stop()
+    assert not has_failed, printed
     written = (scaffold / ".github/workflows/evalshift.yml").read_text()
     (step,) = (s for s in yaml.safe_load(written)["jobs"]["evalshift"]["steps"] if "with" in s)
     assert "job-index" in step["with"]["comment"]

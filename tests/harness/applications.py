@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from dev.stand_ins.projects import write_project
+from harness.reading import unfolded_lines
 
 ROWS = [{"id": f"q{n}", "inputs": {"q": f"question {n}"}, "expected": "good"} for n in range(6)]
 # Each run leaves a line with its folder and its input.
@@ -96,6 +97,11 @@ class App:
     def noted(self, name):
         path = self.notes / name
         return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+
+    @property
+    def shown(self):
+        """The comment, as it reads before anything is unfolded."""
+        return "\n".join(unfolded_lines(self.job.comment))
 
     @property
     def runs(self):
