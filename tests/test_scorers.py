@@ -33,7 +33,7 @@ def on_a_model(text):
     return scored_by(SCORER, prompts=[prompt(text)], defaults=ONE_MODEL)
 
 
-def test_a_scorer_gates_a_models_answers_and_its_reason_is_app.shown:
+def test_a_scorer_gates_a_models_answers_and_its_reason_is_shown(app):
     app.base(STRICT, **on_a_model("cite {q}"))
     app.push(STRICT, **on_a_model("answer {q}"))
     assert judged(app.run(env={"OPENAI_API_KEY": PROVIDER_KEY})) == ALL_BROKE
