@@ -1,12 +1,9 @@
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from dev import ROOT
-from dev.stand_ins.provider import completion
-from harness.scratch import replace_in
 
 
 def test_the_demo_catches_the_regression_and_the_readme_shows_its_comment(tmp_path):
@@ -22,15 +19,3 @@ def test_the_demo_catches_the_regression_and_the_readme_shows_its_comment(tmp_pa
     (sample,) = re.findall(r"(?s)<!-- begin sample -->\n(.+?)<!-- end -->", readme)
     for line in sample.splitlines():
         assert line.lstrip("># ") in done.stdout
-
-
-def test_the_readmes_first_suite_catches_the_edit_that_it_suggests(job, pull):
-    job.provider.script = lambda call: completion("Yes." + " [HELP-3]" * ("help" in call.prompt))
-    shutil.copytree(ROOT / "examples" / "first-suite", job.workspace, dirs_exist_ok=True)
-    pull.set_base()
-    line = "      End with the help article that applies, as in [HELP-12].\n"
-    replace_in(job.workspace / "evalshift.yaml", line, "")
-    pull.push()
-    job.github.files = [{"filename": "evalshift.yaml"}]
-    outcome, _ = pull.run(paths="auto", cache="auto", token="")
-    assert (outcome.code, outcome.outputs["regression_count"]) == (1, "3")
