@@ -1,0 +1,6 @@
+- {inputs: {message: "My new tent leaks."}, expected: warranty}
+- {inputs: {message: "The zip broke after a month."}, expected: warranty}
+- {inputs: {message: "Can I send back unworn boots?"}, expected: returns}
+- {inputs: {message: "I changed my mind about the stove."}, expected: returns}
+- {inputs: {message: "Where is my parcel?"}, expected: shipping}
+- {inputs: {message: "Do you deliver to Norway?"}, expected: shipping}
