@@ -5,41 +5,54 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalshift_ci.project.expectations import TEXT_KEYS
-from evalshift_ci.project.files import MAX_DEPTH, MAX_FILE_BYTES
+from evalshift_ci.project.files import MAX_DEPTH, MAX_FILE_BYTES, repeated_key
 
 MAX_VALUES = 2_000_000
 
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 reads 1e-05 as text, though every other format and the CLI take it for a number.
 _EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+")
-_PLAIN_IN_JSON = re.compile(r"true|false|null|~||-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+_PLAIN_IN_JSON = re.compile(r"true|false|null|~||-?(0|[1-9]\d*)(\.\d+)?")
+_GLUED_COMMENT = re.compile(r" +#\w")
+# These hold text, though YAML would make `no` false, and `007` seven. The first few may be null.
+_OPTIONAL_TEXTS = ("id", "tags", "description", "expected", "defaults.expected")
+_TEXTS = (
+    *("content", "messages.content", "history.content"),
+    *(f"{owner}.{key}" for owner in ("expected", "defaults.expected") for key in TEXT_KEYS),
+)
 
 
 class _Refused(Exception):
     """Its arguments are the mistake, the fix and the place."""
 
 
-def read(yaml: Any, text: str, is_suite: bool) -> dict[str, Any]:
-    """The value and its items' lines, or else a mistake. A config is read as the CLI reads it."""
-    loader = yaml.CSafeLoader if is_suite else yaml.SafeLoader
+def read(yaml: Any, text: str, is_data: bool) -> dict[str, Any]:
+    """The value and its items' lines, or else a mistake.
+
+    A config is read as the CLI reads it. Data, which is a suite or a chat, is read by libyaml:
+    that is faster, and accepts a question mark in `{message: Why?}`.
+    """
+    loader = yaml.CSafeLoader if is_data else yaml.SafeLoader
     try:
         _check_size(yaml, yaml.parse(text, loader))
         root = yaml.compose(text, loader)
         if root is None:
             return {"value": None, "lines": []}
-        rows = root.value if root.id == "sequence" else []
-        _check_nodes(root, set())
-        for row in rows if is_suite else ():
-            _keep_as_typed(row)
-        for expected in _under(root, "defaults", "expected"):
-            _keep_expected_as_typed(expected)
+        for node in _nodes(root):
+            if node.id == "mapping":
+                _check_keys(node, text)
+            elif node.id == "scalar" and is_data:
+                _check_whole(node, text)
+        _set_types(root)
         value = yaml.constructor.SafeConstructor().construct_document(root)
+        rows = root.value if root.id == "sequence" else []
         return {"value": value, "lines": [row.start_mark.line + 1 for row in rows]}
     except _Refused as refusal:
         mistake, fix, mark = refusal.args
     except (yaml.YAMLError, ValueError) as error:
-        mistake = f"not valid YAML: {getattr(error, 'problem', None) or error}".splitlines()[0]
-        fix = "Put quotes round a text that has a colon or starts with a brace; indent with spaces."
+        said = (getattr(error, name, None) for name in ("context", "problem"))
+        mistake = f"not valid YAML: {', '.join(filter(None, said)) or error}".splitlines()[0]
+        fix = "Put quotes round a text that has any of : ? # * { [, and indent with plain spaces."
         mark = getattr(error, "problem_mark", None)
     return {"mistake": mistake, "fix": fix, "line": mark and mark.line + 1}
 
@@ -73,69 +86,69 @@ def _check_size(yaml: Any, events: Iterator[Any]) -> None:
             )
 
 
-def _check_nodes(node: Any, seen: set[int]) -> None:
-    if node.id == "scalar":
-        if not node.style and _EXPONENT.fullmatch(node.value):
-            node.tag = f"{_TAG}float"
-        elif node.tag == f"{_TAG}timestamp":
-            node.tag = f"{_TAG}str"
-    elif id(node) not in seen:
-        seen.add(id(node))
-        keys = set()
-        for key, _ in node.value if node.id == "mapping" else ():
-            if key.id != "scalar":
-                fix = "Put quotes round a text that starts with a brace, such as {{ name }}."
-                raise _Refused("a key is not a text", fix, key.start_mark)
-            if key.value in keys and key.value != "<<":
-                mistake = f"it repeats the key '{key.value}', which turns off what the first says"
-                raise _Refused(mistake, "Merge the two into one.", key.start_mark)
-            keys.add(key.value)
-        for child in _children(node):
-            _check_nodes(child, seen)
-
-
-def _children(node: Any) -> list[Any]:
-    return [value for _, value in node.value] if node.id == "mapping" else list(node.value)
-
-
-def _under(node: Any, *path: str) -> Iterator[Any]:
-    """The values at a path of keys, those that `<<` merges in included."""
-    if not path:
-        yield node
-    for key, value in node.value if path and node.id == "mapping" else ():
-        if key.value == path[0]:
-            yield from _under(value, *path[1:])
-        for merged in _items(value) if key.value == "<<" else ():
-            yield from _under(merged, *path)
-
-
-def _items(node: Any) -> list[Any]:
-    return list(node.value) if node.id == "sequence" else [node]
-
-
-def _as_text(node: Any) -> None:
-    for item in _items(node):
-        if item.id == "scalar" and item.value:
-            item.tag = f"{_TAG}str"
-
-
-def _keep_as_typed(row: Any) -> None:
-    """YAML would make `no` false, and `007` seven."""
-    for node in (node for key in ("id", "tags") for node in _under(row, key)):
-        _as_text(node)
-    for expected in _under(row, "expected"):
-        _keep_expected_as_typed(expected)
-    waiting = list(_under(row, "inputs"))
+def _nodes(root: Any) -> Iterator[Any]:
+    """A node and each value within it, in the file's order. An alias does not repeat one."""
+    waiting, seen = [root], set[int]()
     while waiting:
-        node = waiting.pop()
-        if node.id != "scalar":
-            waiting += _children(node)
-        elif not _PLAIN_IN_JSON.fullmatch(node.value):
-            _as_text(node)
+        if id(node := waiting.pop()) not in seen:
+            seen.add(id(node))
+            yield node
+            if node.id == "mapping":
+                waiting += (value for _, value in reversed(node.value))
+            elif node.id == "sequence":
+                waiting += reversed(node.value)
 
 
-def _keep_expected_as_typed(expected: Any) -> None:
-    _as_text(expected)
-    for entry in _items(expected):
-        for node in (node for key in TEXT_KEYS for node in _under(entry, key)):
-            _as_text(node)
+def _check_keys(mapping: Any, text: str) -> None:
+    keys = set()
+    for key, value in mapping.value:
+        if key.id != "scalar":
+            fix = "Put quotes round a text that starts with a brace, such as {{ name }}."
+            raise _Refused("a key is not a text", fix, key.start_mark)
+        if key.value in keys and key.value != "<<":
+            raise _Refused(*repeated_key(key.value).args, key.start_mark)
+        keys.add(key.value)
+        # In {message: Hello, there}, YAML takes `there` for a key with no value.
+        is_empty = mapping.flow_style and value.value == "" and not value.style
+        if is_empty and ":" not in text[key.end_mark.index : value.start_mark.index]:
+            fix = "Put quotes round a text that has a comma."
+            raise _Refused("between braces, a comma ends a text", fix, key.start_mark)
+
+
+def _check_whole(scalar: Any, text: str) -> None:
+    """In `Where is order #12?`, YAML takes the number for a comment."""
+    if not scalar.style and _GLUED_COMMENT.match(text, scalar.end_mark.index):
+        fix = "Put quotes round the whole text. If it is a comment, put a space after the #."
+        raise _Refused("a # cuts a text short", fix, scalar.end_mark)
+
+
+def _set_types(root: Any) -> None:
+    """Reads each value as its author meant it, where YAML 1.1 would not."""
+    texts: list[Any] = []
+    for node in _nodes(root):
+        if node.id == "mapping":
+            texts += (key for key, _ in node.value if key.value != "<<")
+        elif node.tag == f"{_TAG}timestamp":
+            texts.append(node)
+        elif node.id == "scalar" and not node.style and _EXPONENT.fullmatch(node.value):
+            node.tag = f"{_TAG}float"
+    texts += (it for path in _TEXTS for it in _at(root, path) if it.value)
+    texts += (it for path in _OPTIONAL_TEXTS for it in _at(root, path) if it.tag != f"{_TAG}null")
+    inputs = (it for top in _at(root, "inputs") for it in _nodes(top) if it.id == "scalar")
+    texts += (it for it in inputs if not _PLAIN_IN_JSON.fullmatch(it.value))
+    for node in (node for node in texts if node.id == "scalar"):
+        node.tag = f"{_TAG}str"
+
+
+def _at(node: Any, path: str) -> Iterator[Any]:
+    """The values at a dotted path of keys. It leads through lists, and into what `<<` merges."""
+    if node.id == "sequence":
+        for item in node.value:
+            yield from _at(item, path)
+    elif not path:
+        yield node
+    elif node.id == "mapping":
+        first, _, rest = path.partition(".")
+        for key, value in node.value:
+            if key.value in (first, "<<"):
+                yield from _at(value, rest if key.value == first else path)

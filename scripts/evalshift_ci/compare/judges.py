@@ -2,9 +2,9 @@
 
 import json
 import re
-import zlib
 from contextlib import suppress
 
+from evalshift_ci.digest import digest
 from evalshift_ci.fields import Fields
 from evalshift_ci.project.examples import Example
 from evalshift_ci.project.templates import as_text
@@ -56,7 +56,7 @@ def pairwise_question(
     position favours no side.
     """
     told = context(example)
-    is_swapped = bool((zlib.crc32(told.encode(errors="replace")) >> 7 ^ ask) & 1)
+    is_swapped = (int(digest(told), 16) + ask) % 2 == 1
     first, second = reversed(answers) if is_swapped else answers
     filled = template.format(
         context_section=told, criterion_prompt=criterion, output_a=first, output_b=second

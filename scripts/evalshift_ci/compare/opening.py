@@ -23,7 +23,6 @@ from evalshift_ci.project.checks import OWN_FAMILIES, SEMANTIC, model_of, needs_
 from evalshift_ci.project.examples import Example
 from evalshift_ci.project.files import Mistake, Reader
 from evalshift_ci.project.project import Project, cli_config, read_project
-from evalshift_ci.project.prompts import KNOWN_KEYS
 from evalshift_ci.remote.transport import RequestError
 from evalshift_ci.results import Change, Suite
 from evalshift_ci.scores import Check, Note
@@ -39,7 +38,8 @@ class Release:
     judge_template: str
 
     def side(self, project: Project, is_base: bool = False) -> Side:
-        ids = {name: sent for name, sent in self.ids.items() if name not in self.wrong_names()}
+        wrong = self.wrong_names()
+        ids = {name: sent for name, sent in self.ids.items() if name not in wrong}
         source, target = (ids.get(name, name) for name in project.config.models)
         return Side(project, (source, target), self.sent_settings, is_base=is_base)
 
@@ -76,20 +76,14 @@ def open_head(job: Job, suite: Suite) -> tuple[Project, Release]:
     redaction.spare(head.names())
     _copy_toolsets(head, job.work)
     release = describe(cli, head, with_judges=True)
-    found = [*head.mistakes, *mistakes.in_requests(head), *release.wrong_names().values()]
-    refused = _refused(
-        cli, head, [e for e in head.examples if not e.toolset or e.toolset in head.toolsets]
-    )
-    found = [*(mistake for _, mistake in refused), *found]
+    found = [mistake for _, mistake in _refused(cli, head, head.examples)]
+    found += (*head.mistakes, *mistakes.in_requests(head), *release.wrong_names().values())
     found += mistakes.in_checks(head, needs_pass_rate=bool(settings.min_pass_rate))
     if settings.fail_on not in DIFF_MODES:
         found += mistakes.in_slices(head, job.reader)
-    if found:
+    # A key that the CLI refuses too has been named already.
+    if found := found or list(mistakes.unknown_keys(config)):
         raise mistakes.as_error(found)
-    for entry in config.values.objects("prompts"):
-        for key in (key for key in entry.values if key not in KNOWN_KEYS):
-            what = f"the action would not send the key '{key}' of prompt '{entry.raw('id')}'"
-            raise ActionError(what, "Remove it, or use a newer release of the action.")
     return head, release
 
 
@@ -104,13 +98,13 @@ def _refused(
     cli: Cli, project: Project, examples: Sequence[Example]
 ) -> list[tuple[Example | None, Mistake]]:
     """What the CLI does not accept, in the config or in one of these examples."""
+    examples = [it for it in examples if not it.toolset or it.toolset in project.toolsets]
     refused = []
     for found in cli.call("check", config=cli_config(project), rows=[e.row for e in examples]):
         example = examples[found["row"]] if found["row"] >= 0 else None
         place = example.place if example else f"'{project.config.path}'"
-        key = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in found["keys"]).lstrip(
-            "."
-        )
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in found["keys"])
+        key = "".join(steps).removeprefix(".")
         message = found["message"].removeprefix("Value error, ").rstrip(".")
         mistake = Mistake(": ".join(filter(None, [key, message])))
         if found["type"] == "extra_forbidden":
@@ -139,11 +133,7 @@ def plan_against(job: Job, base: Base, head: Side) -> Plan:
         return Plan(Change(base.commit, added=(Note("the suite is new"),)))
     _copy_toolsets(old, job.work)
     known = {example.id: example.row for example in head.project.examples}
-    edited = [
-        e
-        for e in old.examples
-        if e.row != known.get(e.id) and (not e.toolset or e.toolset in old.toolsets)
-    ]
+    edited = [example for example in old.examples if example.row != known.get(example.id)]
     refused = dict(_refused(job.cli, old, edited))
     if None in refused:
         return unusable(f"the base's config does not load: {refused[None].what}")
@@ -157,11 +147,8 @@ def plan_against(job: Job, base: Base, head: Side) -> Plan:
     files = job.tree.changed if head.code else None
     side = replace(release.side(old, is_base=True), code=head.code if files == () else base.commit)
     plan = plan_change(base.commit, side, head, why_not)
-    return replace(
-        plan,
-        change=plan.change
-        and replace(plan.change, files=tuple(map(redaction.redact, files or ()))),
-    )
+    changed_files = tuple(map(redaction.redact, files or ()))
+    return replace(plan, change=plan.change and replace(plan.change, files=changed_files))
 
 
 def load_checks(job: Job, head: Project, release: Release) -> list[Check]:
@@ -173,25 +160,19 @@ def load_checks(job: Job, head: Project, release: Release) -> list[Check]:
     for model in filter(release.lacking_keys.__contains__, needed):
         if withheld_from := job.context.secrets_withheld_from:
             raise no_secrets("a provider's API key is missing", withheld_from)
-        cause = (
-            f"missing API key for {model}: {' or '.join(release.lacking_keys[model])} is not set"
-        )
-        raise ActionError(
-            cause, "Set that variable. In a workflow, pass it from a secret, in env:."
-        )
+        keys = " or ".join(release.lacking_keys[model])
+        fix = "Set that variable. In a workflow, pass it from a secret, in env:."
+        raise ActionError(f"missing API key for {model}: {keys} is not set", fix)
     for check in skipped:
         runner.annotate("warning", f"{check.name} is skipped, as {model_of(check)} has no API key")
     config = cli_config(head)
     # A command is no part of a pushed run, and nor is a prompt that this suite does not use.
     config["prompts"] = [it.entry for it in head.model_prompts or head.prompts.values()]
-    rows, evaluators = (
-        [example.row for example in head.examples],
-        list(_evaluators(checks, job.work)),
-    )
-    for name, why in job.cli.call("open", config=config, rows=rows, evaluators=evaluators).items():
-        (path,) = (
-            check.settings.get("schema_path", name) for check in checks if check.name == name
-        )
+    rows = [example.row for example in head.examples]
+    evaluators = list(_evaluators(checks, job.work))
+    unloaded = job.cli.call("open", config=config, rows=rows, evaluators=evaluators)
+    for check in (check for check in checks if check.name in unloaded):
+        path, why = check.settings.get("schema_path", check.name), unloaded[check.name]
         raise ActionError(f"'{path}' is not a valid JSON schema: {why}", "Correct the file.")
     return checks
 

@@ -89,7 +89,7 @@ class OwnChecks:
         won = judges.winner(reply)
         after = 0.5 if won == "tie" else float((won == "a") is is_swapped)
         # The judge knows the answers only by their letters.
-        reason = f"{judges.reason(reply) or criterion} (this answer was {'BA'[is_swapped]})"
+        reason = f"{judges.reason(reply) or criterion} (it knew this answer as {'BA'[is_swapped]})"
         return Score.of(
             check, 1 - after, after, Note("the judge preferred the other answer", reason)
         )

@@ -11,8 +11,9 @@ from evalshift_ci.digest import digest
 from evalshift_ci.fields import Fields
 from evalshift_ci.project.config import DEFAULT_EMBEDDER, DEFAULT_JUDGE, Config, timeout_of
 from evalshift_ci.project.expectations import check_regex
-from evalshift_ci.project.files import Mistake, Reader, noting, parse_json
+from evalshift_ci.project.files import Mistake, Reader, noting
 from evalshift_ci.project.prompts import command_text
+from evalshift_ci.project.schemas import read_schema
 from evalshift_ci.results import Suite
 from evalshift_ci.scores import Check, Kind
 
@@ -71,11 +72,17 @@ def _checks(family: str, entry: Fields, config: Config, reader: Reader) -> Itera
     # The CLI reads all of these as false.
     is_advisory = str(entry.values.get("blocking")).lower() in ("false", "no", "off", "0", "f", "n")
     scope = tuple(entry.strings("applies_to")) if "applies_to" in entry else ("*",)
-    usual = Check(name, f"passes {name}", Kind.PASS_FAIL, family, family, entry.values)
-    heeds_scope = family in (SCORERS, "trace_invariants")
-    usual = replace(usual, needs_tools=family.startswith(("tool_", "trace_")))
-    usual = replace(
-        usual, blocking=not is_advisory, scope=scope, migration_ignores_scope=not heeds_scope
+    usual = Check(
+        name,
+        f"passes {name}",
+        Kind.PASS_FAIL,
+        family=family,
+        axis=family,
+        settings=entry.values,
+        blocking=not is_advisory,
+        scope=scope,
+        needs_tools=family.startswith(("tool_", "trace_")),
+        migration_ignores_scope=family not in (SCORERS, "trace_invariants"),
     )
     similar = replace(usual, kind=Kind.SIMILARITY)
     match family:
@@ -115,14 +122,8 @@ def _structural(check: Check, config: Config, reader: Reader) -> Check:
         check_regex(entry.raw("pattern"), "the pattern")
         return replace(check, title=f"matches {entry.raw('pattern')}")
     if path := entry.raw("schema_path"):
-        schema = parse_json(config.folder / path, reader.text(config.folder / path))
-        # As a schema, the wrapper that OpenAI's response_format takes would accept any JSON.
-        for wrapper in ("json_schema", "schema"):
-            if Fields(schema)[wrapper] and "properties" not in schema:
-                schema = schema[wrapper]
-        return replace(
-            check, title=f"is JSON that fits {path}", settings={**entry.values, "schema": schema}
-        )
+        settings = {**entry.values, "schema": read_schema(config.folder / path, reader)}
+        return replace(check, title=f"is JSON that fits {path}", settings=settings)
     least, most = entry.values.get("min_chars"), entry.values.get("max_chars")
     bounds = f"at most {most}" if least is None else f"at least {least}"
     bounds = bounds if None in (least, most) else f"{least} to {most}"

@@ -100,7 +100,7 @@ def timeout_of(entry: Fields) -> float:
 
 
 def read_config(path: str, reader: Reader) -> Config:
-    values, _ = reader.yaml(Path(path), reader.text(Path(path)))
+    values, _ = reader.yaml(Path(path), reader.text(Path(path)), is_config=True)
     if not Fields(values):
         raise Mistake(f"'{path}' holds no settings", "It needs prompts: and defaults: at least.")
     return Config(path, reader.files.real(Path(path)).parent, Fields(values))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,9 @@ TOOL_EXPECTATIONS = (
     "expected_no_tools",
     "expected_parallel",
 )
+
+# The first line of JSON lines. An object that is spread over several has its brace alone.
+_ONE_OBJECT = re.compile(r"\s*\{[ \t]*\S")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -91,28 +95,30 @@ def read_examples(
 
 
 def _rows(path: Path, reader: Reader, mistakes: list[Mistake]) -> Iterator[tuple[str, object]]:
+    """Each row with its place. The CLI reads JSON lines from a file of any name, and so do we."""
     text, name = reader.text(path), f"'{path.as_posix()}'"
-    start = text[:4096].lstrip()[:1]
+    start = text.lstrip()[:1]
     if path.suffix.lower() in YAML_SUFFIXES and start != "{":
-        rows, lines = reader.yaml(path, text, is_suite=True)
+        rows, lines = reader.yaml(path, text)
         if not isinstance(rows, list | None):
             raise Mistake(f"{name} is not a list of examples", "Start each example with a dash.")
-        _check_size(name, len(lines))
+        _check_count(name, len(lines))
         yield from zip((f"{name}, line {line}" for line in lines), rows or (), strict=True)
     elif start == "[":
-        _check_size(name, len(rows := parse_json(path, text)))
+        _check_count(name, len(rows := parse_json(path, text)))
         yield from ((f"{name}, example {number}", row) for number, row in enumerate(rows, 1))
+    elif start and not _ONE_OBJECT.match(text):
+        fix = "Write a list in JSON or in a .yaml file, or one whole JSON example on each line."
+        raise Mistake(f"{name} does not start as a list of examples does", fix)
     else:
-        _check_size(name, text.count("}\n"))
+        _check_count(name, text.count("\n"))
         for number, line in enumerate(text.split("\n"), 1):
             with noting(mistakes):
                 if line.strip():
                     yield f"{name}, line {number}", parse_json(path, line, number)
-            if len(mistakes) > MAX_EXAMPLES // 100:
-                return
 
 
-def _check_size(name: str, examples: int) -> None:
+def _check_count(name: str, examples: int) -> None:
     if examples > MAX_EXAMPLES:
         raise Mistake(f"{name} is over the limit of {MAX_EXAMPLES:,} examples", "Split it.")
 

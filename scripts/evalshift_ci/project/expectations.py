@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -27,7 +28,7 @@ TEXT_KEYS = tuple(key for key in _WORDS if key != "json")
 # Captured examples have this key, which nobody has reviewed.
 CAPTURED = "final_output"
 
-_FENCE = re.compile(r"\s*```[^\n`]*\n(.*?)\s*```\s*", re.DOTALL)
+_FENCE = re.compile(r"```(?:[^\n`]*\n|json)?(.*)```", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +39,10 @@ class Expectation:
     values: tuple[str, ...]
 
     def __str__(self) -> str:
-        is_quoted = self.key not in ("json", "regex", "excludes_regex")
-        values = (f'"{value}"' if is_quoted else value for value in self.values)
         if self == Expectation("json", ("{}",)):
             return "to be JSON"
+        is_quoted = self.key not in ("json", "regex", "excludes_regex")
+        values = (f'"{value}"' if is_quoted else value for value in self.values)
         return f"{_WORDS[self.key]} {' or '.join(values)}"
 
     def holds(self, answer: str) -> bool:
@@ -61,8 +62,8 @@ def _plain(text: str) -> str:
 
 
 def without_fence(answer: str) -> str:
-    fenced = _FENCE.fullmatch(answer.rstrip()) if answer.rstrip().endswith("```") else None
-    return fenced[1] if fenced else answer
+    fenced = _FENCE.fullmatch(answer.strip())
+    return fenced[1].strip() if fenced else answer
 
 
 def _holds_json(wanted: object, answer: str) -> bool:
@@ -79,8 +80,9 @@ def _matches(wanted: object, value: object) -> bool:
             key in value and _matches(inner, value[key]) for key, inner in wanted.items()
         )
     if isinstance(wanted, list):
-        is_alike = isinstance(value, list) and len(value) == len(wanted)
-        return is_alike and isinstance(value, list) and all(map(_matches, wanted, value))
+        if not isinstance(value, list) or len(value) != len(wanted):
+            return False
+        return all(map(_matches, wanted, value))
     return wanted == value and isinstance(wanted, bool) is isinstance(value, bool)
 
 
@@ -109,6 +111,8 @@ def read_expected(written: object) -> tuple[tuple[Expectation, ...], dict[str, A
 
 def _expectations(key: str, value: object) -> Iterator[Expectation]:
     if key == "json":
+        if value is None:
+            raise Mistake("expected's json is empty", "For any JSON, write json: {}.")
         yield Expectation(key, (json.dumps(value, ensure_ascii=False, sort_keys=True),))
         return
     listed = value if isinstance(value, list) else [value]
@@ -128,7 +132,8 @@ def _expectations(key: str, value: object) -> Iterator[Expectation]:
 
 def check_regex(pattern: str, whose: str) -> None:
     try:
-        re.compile(pattern)
+        with warnings.catch_warnings(action="ignore"):  # They would print a line of our source.
+            re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         raise Mistake(f"{whose} is not a valid regex: {error}", "Correct the pattern.") from None
 

@@ -4,17 +4,28 @@ import difflib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import filter as matching
+from itertools import islice
 
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import ActionError
-from evalshift_ci.project.examples import read_examples
+from evalshift_ci.project.checks import JUDGE
+from evalshift_ci.project.config import DEFAULT_NUMBERS, Config
+from evalshift_ci.project.examples import Example, read_examples
 from evalshift_ci.project.files import Mistake, Reader
 from evalshift_ci.project.project import Project
+from evalshift_ci.project.prompts import PROMPT_KEYS, Prompt
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import Suite
 from evalshift_ci.scores import Kind
+from evalshift_ci.text import first_few
 
 LISTED_MISTAKES = 10
+
+_DEFAULTS_KEYS = (
+    *DEFAULT_NUMBERS,
+    *("source_model", "target_model", "judge_model", "insights_model", "cache", "expected"),
+)
+_JUDGE_KEYS = ("criterion_name", "criterion_prompt", "judge_model", "applies_to", "blocking")
 
 
 def as_error(mistakes: Sequence[Mistake]) -> ActionError:
@@ -34,24 +45,28 @@ def in_requests(project: Project) -> Iterator[Mistake]:
             fix = "Commit .evalshift/toolsets/, at the root or beside the config."
             yield Mistake(f"{example.place}: its toolset is missing", fix)
     for prompt in project.prompts.values():
-        sent, unfilled = set[str](), 0
-        for example in project.examples:
-            try:
-                filled = prompt.fill(example.inputs)
-                if len(sent) < 2:
-                    sent.add(digest([filled, example.history]))
-            except Mistake as mistake:
-                yield mistake.at(f"{example.place}, prompt '{prompt.id}'")
-                if (unfilled := unfilled + 1) == LISTED_MISTAKES:
-                    break
-        is_one = len(sent) == 1 and not (prompt.command or unfilled)
-        if is_one and any(e.inputs != project.examples[0].inputs for e in project.examples):
-            names = ", ".join(f"{{{name}}}" for name in project.examples[0].inputs)
-            yield Mistake(
-                f"prompt '{prompt.id}' would send one and the same request for every example, "
-                "as it uses none of the inputs that differ",
-                f"Put a placeholder in it. The examples have {names}.",
-            )
+        yield from islice(_in_filling(prompt, project.examples), LISTED_MISTAKES)
+
+
+def _in_filling(prompt: Prompt, examples: Sequence[Example]) -> Iterator[Mistake]:
+    requests, is_filled = set[str](), True
+    for example in examples:
+        try:
+            filled = prompt.fill(example.inputs)
+        except Mistake as mistake:
+            is_filled = False
+            yield mistake.at(f"{example.place}, prompt '{prompt.id}'")
+        else:
+            if len(requests) < 2:
+                requests.add(digest([filled, example.history]))
+    is_one_request = is_filled and len(requests) == 1 and not prompt.command
+    if is_one_request and any(example.inputs != examples[0].inputs for example in examples):
+        names = dict.fromkeys(f"{{{name}}}" for example in examples for name in example.inputs)
+        yield Mistake(
+            f"prompt '{prompt.id}' would send one and the same request for every example, "
+            "as it uses none of the inputs that differ",
+            f"Put a placeholder in it. The examples have {first_few(list(names), 10)}.",
+        )
 
 
 def in_checks(project: Project, needs_pass_rate: bool) -> Iterator[Mistake]:
@@ -75,6 +90,22 @@ def in_checks(project: Project, needs_pass_rate: bool) -> Iterator[Mistake]:
             "'min-pass-rate' is set, but no blocking check of this suite has a pass rate",
             "Give the examples an expected answer, or leave the input out.",
         )
+
+
+def unknown_keys(config: Config) -> Iterator[Mistake]:
+    """The action makes the calls itself, so it would ignore a setting that a later CLI accepts."""
+    owners = [config.values, *(config.suites[name] for name in config.suites.values)]
+    judges = [judge for owner in owners for judge in owner["evaluators"].objects(JUDGE)]
+    for section, entries, known in (
+        ("prompts", config.values.objects("prompts"), PROMPT_KEYS),
+        ("defaults", [config.defaults], _DEFAULTS_KEYS),
+        (JUDGE, judges, _JUDGE_KEYS),
+    ):
+        for key in (key for entry in entries for key in entry.values if key not in known):
+            yield Mistake(
+                f"'{config.path}': the action would ignore the key '{key}' under {section}",
+                "Remove it, or use a newer release of the action.",
+            )
 
 
 def in_slices(project: Project, reader: Reader) -> Iterator[Mistake]:

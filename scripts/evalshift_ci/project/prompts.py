@@ -2,8 +2,9 @@
 
 import ast
 import re
+import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from evalshift_ci.project.templates import Template, lacks_input
 _COMMAND_KEYS = ("command", "serve", "base_setup", "timeout")
 _TEXT_KEYS = ("content", "path", "variable", "system", "parameters", "max_tokens", "detection")
 _OUR_KEYS = (*_COMMAND_KEYS, "system", "parameters")
-KNOWN_KEYS = ("id", "variables", *_COMMAND_KEYS, *_TEXT_KEYS)
+PROMPT_KEYS = ("id", "variables", *_COMMAND_KEYS, *_TEXT_KEYS)
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 # These would steer litellm and not the model. An address could carry the provider's key away.
 _NOT_A_PARAMETER = re.compile(
-    r"model|messages|tools|functions|n|stream.*|(api|aws|azure|vertex|mock|litellm|ssl)_.*"
+    r"model|messages|tools|functions|n|organization|deployment_id|extra_query|allowed_openai_params"
+    r"|(api|aws|azure|vertex|mock|litellm|ssl)?_.*|stream.*|.*(timeout|retries|drop_params)"
     r"|.*(url|endpoint|host|header|credential|callback|fallback|proxy|llm_provider|model_list).*"
 )
 
@@ -91,11 +93,16 @@ def read_prompt(entry: Fields, config: Config, reader: Reader, names: Collection
             for m in written
         ),
         parameters=_parameters(entry),
-        max_tokens=int(as_number(entry, "max_tokens") or config.number("max_tokens")),
+        max_tokens=_max_tokens(entry, config),
         source=entry.raw("path") and f"{entry.raw('path')} {entry.raw('variable')}",
         unsent=unsent,
     )
     return replace(prompt, entry=for_cli(entry, prompt.text))
+
+
+def _max_tokens(entry: Fields, config: Config) -> int:
+    """The CLI refuses an infinite number, and says so better than a crash here would."""
+    return int(min(abs(as_number(entry, "max_tokens") or config.number("max_tokens")), sys.maxsize))
 
 
 def for_cli(entry: Fields, text: str) -> dict[str, Any]:
@@ -122,14 +129,15 @@ def command_text(entry: Fields, key: str) -> str:
 
 
 def _parameters(entry: Fields) -> Mapping[str, Any]:
-    if not isinstance(entry.values.get("parameters"), dict | None):
+    parameters = entry["parameters"]
+    is_map = isinstance(entry.values.get("parameters"), dict | None)
+    if not (is_map and isinstance(parameters.values.get("extra_body", {}), dict)):
         raise Mistake("parameters is not a map", "Write it as in parameters: {temperature: 0.2}.")
-    for name in filter(_NOT_A_PARAMETER.fullmatch, entry["parameters"].values):
-        fix = (
-            "The model is set under defaults, tools in the examples, and keys and addresses in env."
-        )
+    names = *parameters.values, *parameters["extra_body"].values
+    for name in filter(_NOT_A_PARAMETER.fullmatch, names):
+        fix = "Set the model under defaults, tools in the examples, and keys and addresses in env."
         raise Mistake(f"'{name}' cannot be set under parameters", fix)
-    return entry["parameters"].values
+    return parameters.values
 
 
 def _messages(entry: Fields, folder: Path, reader: Reader) -> tuple[list[Any], Mapping[str, Any]]:
@@ -140,28 +148,34 @@ def _messages(entry: Fields, folder: Path, reader: Reader) -> tuple[list[Any], M
     path = folder / entry.raw("path")
     text = entry.raw("content") or _file_text(entry, folder, reader)
     value = None
-    if path.suffix.lower() in (".json", *YAML_SUFFIXES) and entry.raw("path"):
-        is_json = path.suffix.lower() == ".json"
-        value = parse_json(path, text) if is_json else reader.yaml(path, text)[0]
-    if not (isinstance(value, list) or "messages" in Fields(value)):
+    if entry.raw("path") and path.suffix.lower() == ".json":
+        value = parse_json(path, text)
+    elif entry.raw("path") and path.suffix.lower() in YAML_SUFFIXES:
+        value, _ = reader.yaml(path, text)
+    if isinstance(value, list):
+        value = {"messages": value}
+    if "messages" not in (chat := Fields(value)):
         return [{"role": "user", "content": text}], {}
-    messages = value if isinstance(value, list) else Fields(value).sequence("messages")
-    fix = "Write each message as in {role: user, content: ...}."
-    for number, message in enumerate(map(Fields, messages), 1):
-        has_content = isinstance(message.values.get("content"), str | list)
-        if message.raw("role") not in _ROLES or not (has_content or "tool_calls" in message):
-            what = f"message {number} of '{path.as_posix()}' lacks a known role or a text"
-            raise Mistake(what, fix)
-    if not any(Fields(message).raw("role") == "user" for message in messages):
-        raise Mistake(f"'{path.as_posix()}' has no message from the user", fix)
-    return messages, {key: v for key, v in Fields(value).values.items() if key != "messages"}
+    _check_chat(f"'{path.as_posix()}'", chat.objects("messages"))
+    return chat.sequence("messages"), {k: v for k, v in chat.values.items() if k != "messages"}
+
+
+def _check_chat(name: str, messages: Sequence[Fields]) -> None:
+    fix = f"Write each message as in {{role: user, content: ...}}. Roles: {', '.join(_ROLES)}."
+    for number, message in enumerate(messages, 1):
+        if message.raw("role") not in _ROLES:
+            raise Mistake(f"{name}, message {number}: it has no known role", fix)
+        if not (isinstance(message.values.get("content"), str | list) or "tool_calls" in message):
+            raise Mistake(f"{name}, message {number}: its content is not a text", fix)
+    if not any(message.raw("role") == "user" for message in messages):
+        raise Mistake(f"{name} has no message from the user", fix)
 
 
 def _system(entry: Fields, folder: Path, reader: Reader) -> str:
     text, named = entry.raw("system"), entry["system"]
     if named.raw("path") and set(named.values) <= {"path", "variable"}:
         return _file_text(named, folder, reader)
-    is_path = re.fullmatch(r"[\w./-]+\.\w+", text) and reader.files.read(folder / text) is not None
+    is_path = re.fullmatch(r"[\w.:/-]+\.[a-z]+", text)
     if is_path or not text:
         what = "system is the name of a file" if is_path else "system is not a text or a path"
         raise Mistake(what, "Write the text itself, or as in system: {path: rules.md}.")
@@ -198,10 +212,8 @@ def _python_string(path: Path, source: str, variable: str) -> str:
                 return text
         if _sets(statement, variable):
             how = "extended with +=" if isinstance(statement, ast.AugAssign) else "built by code"
-            what = (
-                f"{name}, line {statement.lineno}: {variable} is {how}, and the file is never run"
-            )
-            raise Mistake(what, fix)
+            what = f"{variable} is {how}, and the file is never run"
+            raise Mistake(what, fix).at(f"{name}, line {statement.lineno}")
     raise Mistake(f"{name} does not set {variable}", "Correct variable: in the config.")
 
 

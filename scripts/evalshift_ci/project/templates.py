@@ -9,11 +9,11 @@ from typing import Any
 from evalshift_ci.project.files import Mistake
 
 MAX_CHARACTERS = 10_000_000
-MAX_WIDTH = 10_000
 
 _NAME = r"[^\W\d][\w-]*"
 _PLACEHOLDER = re.compile(rf"\{{\{{\s*({_NAME})\s*\}}\}}|\{{({_NAME})\}}")
-_LOGIC = re.compile(rf"\{{%[^%]*%\}}|\{{\{{[-~]?\s*(?:[#/^>]\s*\w|{_NAME}\s*[.|(\[])")
+# Any other tag of Jinja or Handlebars. With a colon, {{name: 1}} is an example of an object.
+_LOGIC = re.compile(r"\{%[^%]*%\}|\{\{[-~#/^>&\s]*+[^\W\d][\w-]*+(?!\s*:)")
 # This is what str.format leaves of {{ name }}, or of {{ name | filter }}.
 _DOUBLED = re.compile(rf"\{{\s*({_NAME})\s*[}}.|\[]")
 _FORMAT = re.compile(r"(.?[<>=^])?[-+ ]?z?#?\d*[,_]?(\.\d+)?[bcdeEfFgGnosxX%]?", re.DOTALL)
@@ -27,7 +27,7 @@ class Template:
     def __init__(self, text: str, names: Collection[str]) -> None:
         self.text = text
         self._format = _as_format(text, names)
-        if self._format is None and _LOGIC.search(text):
+        if self._format is None and _LOGIC.search(_PLACEHOLDER.sub("", text)):
             raise Mistake(
                 "its template has logic, such as a condition, a loop or a filter",
                 "Only {name} and {{ name }} are filled in. To build a prompt with code, use "
@@ -37,19 +37,18 @@ class Template:
 
     def fill(self, inputs: Mapping[str, Any]) -> str:
         pieces, length = [], 0
+        fill = self._replaced if self._format is None else self._formatted
         try:
-            for piece in (
-                self._replaced(inputs) if self._format is None else self._formatted(inputs)
-            ):
-                if (length := length + len(piece)) > MAX_CHARACTERS:
-                    raise _too_long(f"the limit of {MAX_CHARACTERS:,} characters")
+            for piece in fill(inputs):
+                _check_length(length := length + len(piece))
                 pieces.append(piece)
-        except (LookupError, ValueError, AttributeError, TypeError):
+        except (LookupError, ValueError, AttributeError, TypeError, OverflowError):
             fix = "Check each {name.field}, {name[0]} and {name:format} against the example."
             raise Mistake("a placeholder does not fit its input", fix) from None
         return "".join(pieces)
 
     def _replaced(self, inputs: Mapping[str, Any]) -> Iterator[str]:
+        # Splitting gave a text, then the pattern's two groups, of which one is a name, and so on.
         for index, piece in enumerate(self._pieces):
             if index % 3 == 0:
                 yield piece
@@ -61,10 +60,8 @@ class Template:
             yield literal
             if field is not None:
                 _input(_root(field), inputs)
-                value = _FORMATTER.convert_field(
-                    _FORMATTER.get_field(field, (), inputs)[0], conversion
-                )
-                yield format(value, _checked(spec, inputs)) if spec else format(value)
+                value, _ = _FORMATTER.get_field(field, (), inputs)
+                yield format(_FORMATTER.convert_field(value, conversion), _checked(spec, inputs))
 
 
 def as_text(value: object) -> str:
@@ -82,8 +79,10 @@ def lacks_input(name: str) -> Mistake:
     return Mistake(f"it needs the input '{name}'", fix)
 
 
-def _too_long(limit: str) -> Mistake:
-    return Mistake(f"the filled-in text is over {limit}", "Shorten the prompt or the input.")
+def _check_length(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        what = f"the filled-in text is over the limit of {MAX_CHARACTERS:,} characters"
+        raise Mistake(what, "Shorten the prompt, the input or the placeholder's width.")
 
 
 def _root(field: str) -> str:
@@ -93,8 +92,8 @@ def _root(field: str) -> str:
 def _checked(spec: str, inputs: Mapping[str, Any]) -> str:
     """A format can ask for any width, and can take that width from an input."""
     filled = _NESTED.sub(lambda name: str(_input(name[1], inputs)), spec)
-    if any(int(number) > MAX_WIDTH for number in re.findall(r"\d+", filled)):
-        raise _too_long(f"the limit of {MAX_WIDTH:,} for a placeholder's width")
+    for number in re.findall(r"\d+", filled):
+        _check_length(int(number))
     return filled
 
 
