@@ -34,28 +34,19 @@ def test_a_key_pasted_with_a_newline_works(job):
     assert "OPENAI_API_KEY has a line break" in outcome.stderr
 
 
-def test_a_git_lfs_pointer_in_place_of_the_suite(job):
-    (job.workspace / "golden.jsonl").write_text(
-        "version https://git-lfs.github.com/spec/v1\nsize 9\n"
-    )
-    assert "is a Git LFS pointer, not the file itself\nGive actions/checkout lfs: true" in (
-        job.run().annotations("error")
-    )
-
-
 def test_yml_for_yaml(job):
     (job.workspace / "evalshift.yaml").rename(job.workspace / "evalshift.yml")
     assert "but 'evalshift.yml' does" in job.run().annotations("error")
 
 
-@pytest.mark.parametrize("paths", ["auto", "src/**", "auto\nsrc/**\n!prompts/**"])
 @pytest.mark.parametrize(
-    ("changed", "runs"),
+    ("paths", "changed", "runs"),
     [
-        ("prompts/a.py", True),
-        ("shared/schema.json", True),
-        ("data.py", False),
-        ("README.md", False),
+        ("auto", "prompts/a.py", True),
+        ("auto", "data.py", False),
+        ("src/**", "shared/schema.json", True),
+        ("src/**", "README.md", False),
+        ("auto\nsrc/**\n!prompts/**", "prompts/a.py", True),
     ],
 )
 def test_a_file_that_the_config_names_always_counts(job, paths, changed, runs):

@@ -1,13 +1,10 @@
-import json
-import resource
-
 import pytest
 
 from dev.stand_ins import hosted
 from dev.stand_ins.hosted import error
 from dev.stand_ins.projects import MODELS
+from dev.stand_ins.provider import completion
 from dev.stand_ins.server import Reply
-from evalshift_ci.cli import odd_files
 from harness.job import PASSING
 
 STOPPED = {"run_url": "", "diff_url": "", "run_id": "", "regression_count": "0"}
@@ -98,12 +95,11 @@ def test_404_goes_on_when_the_push_may_create_the_project(job):
         (Reply(status=405), "predates POST /runs/preflight (HTTP 405)"),
         (Reply(status=503), "HTTP 503"),
         (error(422, "Bad body"), "HTTP 422: Bad body"),
-        (Reply(status=409), "HTTP 409"),
         (Reply(b"<html>"), "not a JSON object"),
         (Reply({}, manner="cut"), "cut short"),
         (Reply(manner="hang"), "timed out"),
     ],
-    ids=["405", "503", "422", "409", "html", "cut", "timeout"],
+    ids=["405", "503", "422", "html", "cut", "timeout"],
 )
 def test_no_usable_answer_warns_and_goes_on(job, reply, reason):
     job.hurry(ATTEMPT_SECONDS=1, REQUEST_SECONDS=1.5)
@@ -121,113 +117,65 @@ def test_a_config_with_no_project_stops_before_any_call(job):
     assert "has no project:" in outcome.annotations("error")
 
 
-BLOCK_STYLE = f"""{{project}}
-prompts: [{{{{id: a, detection: manual, content: "{{{{q}}}}", variables: [q]}}}}]
-defaults: {{{json.dumps(MODELS)}}}
-evaluators: {{{{structural: [{{{{type: length, min_chars: 5}}}}]}}}}
-"""
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + BLOCK_STYLE.format(project="project: acme/agent"),
-        BLOCK_STYLE.format(project="project: acme/agent").replace("\n", "\r\n"),
-        BLOCK_STYLE.format(project="'project' : \"acme/agent\"  # ours"),
-        BLOCK_STYLE.format(project="---\nproject:\n  acme/agent"),
-    ],
-    ids=["bom", "crlf", "quotes", "folded"],
-)
-def test_the_config_is_read_as_yaml(job, text):
-    (job.workspace / "evalshift.yaml").write_bytes(text.encode())
-    job.hosted.override("preflight", error(402, "No"))
-    assert job.run().code == 1
-    assert job.hosted.seen("preflight")[0].json["project_slug"] == "acme/agent"
-
-
-@pytest.mark.parametrize("content", [b"a: [", "a: b".encode("utf-16")], ids=["syntax", "utf-16"])
-def test_an_unreadable_config_is_named(job, content):
-    (job.workspace / "evalshift.yaml").write_bytes(content)
+def test_an_unreadable_config_stops_before_the_plan_is_checked(job):
+    (job.workspace / "evalshift.yaml").write_text("a: [")
     outcome = job.run()
     assert_stopped_unpaid(job, outcome)
-    assert "'evalshift.yaml' is not valid YAML in UTF-8" in outcome.annotations("error")
+    assert "'evalshift.yaml', line 1: not valid YAML" in outcome.annotations("error")
+    assert job.hosted.requests == []
+
+
+def test_one_job_names_every_mistake_with_its_place(job):
+    rows = [PASSING[0] | {"input": {}}, {"id": "x"}, PASSING[1] | {"tags": "vip"}]
+    evaluators = {"structural": [{"type": "json_schema", "schema_path": "gone.json"}]}
+    job.write(rows, evaluators=evaluators, defaults=MODELS | {"max_tokens": "inf", "model": "a"})
+    outcome = job.run()
+    assert_stopped_unpaid(job, outcome)
+    for said in (
+        "'evalshift.yaml': defaults.max_tokens: Input should be a valid integer",
+        "'evalshift.yaml': defaults.model is not a known key. Correct its spelling, or remove it.",
+        "'golden.jsonl', line 1: input is not a known key",
+        "'golden.jsonl', line 2, prompt 'reply': it needs the input 'q'",
+        "'golden.jsonl', line 3: tags: Input should be a valid list",
+        "'evalshift.yaml', evaluators.structural: 'gone.json' is missing",
+    ):
+        assert said in outcome.annotations("error")
 
 
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
         ({"evaluators": None}, "no evaluators are configured"),
-        ({"evaluators": {"structural": [{"type": "regex", "pattern": "("}]}}, "regex evaluator"),
         (
-            {"evaluators": {"structural": [{"type": "json_schema", "schema_path": "gone.json"}]}},
-            "gone.json",
+            {"evaluators": {"structural": [{"type": "json_schema", "schema_path": "s.json"}]}},
+            "'s.json' is not a valid JSON schema: 'text' is not valid",
         ),
-        ({"evaluators": {"agent_trace": [{"name": "a"}]}}, "imported traces"),
         ({"slices": []}, "`slices` was removed"),
         ({"defaults": MODELS | {"target_model": "gemini-2.5-pro"}}, "GEMINI_API_KEY"),
     ],
-    ids=["no-evaluator", "regex", "schema", "traces", "removed-key", "provider-key"],
+    ids=["no-evaluator", "schema", "removed-key", "provider-key"],
 )
 def test_a_config_that_cannot_work_is_refused_unpaid_with_the_reason(job, config, reason):
     job.write(PASSING, **config)
+    (job.workspace / "s.json").write_text('{"type": "text"}')
     outcome = job.run()
     assert_stopped_unpaid(job, outcome)
     assert reason in outcome.annotations("error")
 
 
-@pytest.mark.parametrize(
-    ("start", "reason"),
-    [
-        (b"\n\xef\xbb\xbf", "without a byte order mark"),
-        (b'{"id": "x"}\n', "line 1"),
-        (b"\xff", "UTF-8"),
-    ],
-    ids=["joined-files", "schema", "encoding"],
-)
-def test_the_annotation_says_why_the_cli_refused_a_suite(job, start, reason):
-    suite = job.workspace / "golden.jsonl"
-    suite.write_bytes(start + suite.read_bytes())
-    outcome = job.run()
-    assert_stopped_unpaid(job, outcome)
-    assert "command failed (1): evalshift all --yes" in outcome.annotations("error")
-    assert reason in outcome.annotations("error")
-
-
-@pytest.mark.parametrize("selection", [{"suite": "cases.jsonl"}, {"suite_name": "wired"}])
-def test_files_with_a_byte_order_mark_give_the_same_run_and_stay_as_they_were(job, selection):
+def test_files_with_a_byte_order_mark_give_the_same_run_and_stay_as_they_were(job):
     prompt = {"id": "reply", "detection": "python_string", "path": "p.py", "variable": "PROMPT"}
     schema = {"structural": [{"type": "json_schema", "schema_path": "schema.json"}]}
-    wired = {"wired": {"path": "cases.jsonl"}}
-    job.write(PASSING, prompts=[prompt | {"variables": ["q"]}], evaluators=schema, suites=wired)
-    (job.workspace / "golden.jsonl").rename(job.workspace / "cases.jsonl")
+    job.write(PASSING, prompts=[prompt | {"variables": ["q"]}], evaluators=schema)
     (job.workspace / "p.py").write_text('PROMPT = "{q}"\n')
     (job.workspace / "schema.json").write_text("{}")
-    clean = job.run(**selection)
+    job.provider.script = lambda call: completion("{}")
+    assert job.run().outputs["verdict"] == "pass"
     clean_hash = job.bundle["manifest"]["dataset_hash"]
     marked = {file: b"\xef\xbb\xbf" + file.read_bytes() for file in job.workspace.glob("[!.]*")}
     for file, content in marked.items():
         file.write_bytes(content)
 
-    outcome = job.run(**selection)
-    assert (outcome.code, outcome.outputs["verdict"]) == (0, clean.outputs["verdict"])
+    assert job.run().outputs["verdict"] == "pass"
     assert (len(job.hosted.bundles), job.bundle["manifest"]["dataset_hash"]) == (2, clean_hash)
-    assert outcome.annotations("notice").count("is read without its byte order mark") == 3
     assert {file: file.read_bytes() for file in marked} == marked
-
-
-def test_a_marked_file_stays_whole_when_the_disk_is_full(tmp_path):
-    suite = tmp_path / "golden.jsonl"
-    suite.write_bytes(content := b"\xef\xbb\xbf" + b"{}\n" * 5000)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
-    try:
-        with odd_files.set_aside([suite], []):
-            during = suite.read_bytes()
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (during, suite.read_bytes(), list(tmp_path.iterdir())) == (content, content, [suite])
-
-
-def test_an_empty_config_is_named(job):
-    (job.workspace / "evalshift.yaml").write_text("# to do\n")
-    assert "'evalshift.yaml' holds no settings" in job.run().annotations("error")

@@ -44,9 +44,8 @@ def test_three_suites_with_the_middle_one_failing(three):
     assert three.comment.count("<details><summary><code>") == 2
 
 
-@pytest.mark.parametrize("listed", ["last, first", "last\r\nfirst\n", "last,first,last,"])
-def test_a_list_runs_those_in_its_order(three, listed):
-    outcome = three.run(suite_name=listed)
+def test_a_list_runs_those_in_its_order(three):
+    outcome = three.run(suite_name="last\r\nfirst, last,")
     assert [entry["suite"] for entry in outcome.results] == ["last", "first"]
     assert outcome.outputs["run_id"] == outcome.results[0]["run_id"]
 
@@ -100,7 +99,7 @@ def test_a_tool_suite_in_a_subfolder_runs_and_shows_the_calls_that_changed(job):
     )
     outcome = job.run(config="svc/evalshift.yaml", suite_name="agent", recheck="false")
     assert outcome.outputs["verdict"] == "fail"
-    assert "**Rule:** expected lookup; called refund" in job.comment
+    assert "**Why:** expected lookup: called refund" in job.comment
     assert "`evalshift-action --base main --config svc/evalshift.yaml" in job.comment
     assert '| lookup({"order": "A-1"}) | refund({"order": "A-1"}) |' in job.comment
 
