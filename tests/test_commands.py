@@ -15,15 +15,18 @@ import pytest
 
 from dev.stand_ins import github, hosted
 from dev.stand_ins.repository import git
+from evalshift_ci.compare import commands
 from evalshift_ci.compare.application import Application, BaseApplication
 from evalshift_ci.compare.commands import MAX_OUTPUT_BYTES, CommandFailed, run_command
 from evalshift_ci.compare.tree import read_tree
+from evalshift_ci.errors import Cancelled
 from evalshift_ci.job.environment import for_commands
 from evalshift_ci.job.event import read_context
 from evalshift_ci.job.git import Git
 from evalshift_ci.job.inputs import read_inputs
 from evalshift_ci.project.prompts import Command
 from harness.applications import has_ended, write_files
+from harness.job import wait_until
 
 PATH = {"PATH": os.environ["PATH"]}
 LISTENS = f'"{sys.executable}" -S -m http.server --bind 127.0.0.1 "$PORT"'
@@ -81,6 +84,18 @@ def test_a_timeout_ends_its_children_even_if_they_ignore_a_request_to_stop(run, 
 
 def test_a_child_that_outlives_the_command_is_ended_and_not_waited_for(run):
     assert has_ended(run("sleep 600 & echo $!"))
+
+
+def test_a_command_that_was_starting_at_a_cancel_is_ended_too(run, tmp_path, monkeypatch):
+    def cancel(*_, **__):
+        wait_until((tmp_path / "started").exists)
+        raise Cancelled
+
+    monkeypatch.setattr(commands, "Thread", cancel)
+    with pytest.raises(Cancelled):
+        run("sleep 600 & echo $! > child; touch started; wait")
+    commands.end_all()
+    assert has_ended((tmp_path / "child").read_text())
 
 
 @pytest.fixture

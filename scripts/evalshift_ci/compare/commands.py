@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
@@ -18,6 +18,10 @@ MAX_OUTPUT_BYTES = 10_000_000
 KEPT_ERROR_BYTES = 100_000
 SHOWN_ERROR_CHARACTERS = 400
 GRACE_SECONDS = 2.0
+
+# A cancel can interrupt the main thread anywhere, so another starts each process and notes it.
+_starter = ThreadPoolExecutor(max_workers=1)
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 class CommandFailed(Exception):
@@ -41,15 +45,7 @@ class Process:
     ) -> None:
         self.output, self._errors, self._name = bytearray(), bytearray(), name
         try:
-            self._process = subprocess.Popen(
-                [_bash(environment), "--norc", "-eo", "pipefail", "-c", line],
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+            self._process = _starter.submit(_start, line, folder, environment).result()
         except (OSError, ValueError) as error:
             raise CommandFailed(f"{name} could not be started", str(error).encode()) from None
         self._readers = [
@@ -69,7 +65,7 @@ class Process:
         try:
             is_in_time = await _all_done([self._exited], seconds)
         finally:
-            self._signal(is_final=True)
+            _kill(self._process)
         # A child that left the process group can hold the pipes open for ever.
         await _all_done(self._readers, GRACE_SECONDS)
         if len(self.output) > MAX_OUTPUT_BYTES:
@@ -82,28 +78,20 @@ class Process:
 
     def stop(self) -> None:
         """It gets a moment to clean up, as `docker run` needs to stop its container."""
-        self._signal(is_final=False)
+        _signal(self._process, signal.SIGTERM)
         with suppress(TimeoutError):
             self._exited.result(GRACE_SECONDS)
-        self._signal(is_final=True)
+        _kill(self._process)
 
     def failure(self, what: str) -> CommandFailed:
         return CommandFailed(f"{self._name} {what}", bytes(self._errors))
-
-    def _signal(self, is_final: bool) -> None:
-        process_id = self._process.pid
-        if os.name != "nt":
-            with suppress(OSError):
-                os.killpg(process_id, signal.SIGKILL if is_final else signal.SIGTERM)
-        elif not self._exited.done():
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process_id)], capture_output=True)
 
     def _read_output(self, pipe: IO[bytes]) -> None:
         with pipe:
             while block := os.read(pipe.fileno(), 1 << 16):
                 self.output += block
                 if len(self.output) > MAX_OUTPUT_BYTES:
-                    self._signal(is_final=True)
+                    _kill(self._process)
                     return
 
     def _read_errors(self, pipe: IO[bytes]) -> None:
@@ -123,6 +111,40 @@ async def run_command(
     if not printed.strip():
         raise process.failure("printed nothing")
     return printed.replace("\r\n", "\n").removesuffix("\n")
+
+
+def end_all() -> None:
+    """Ends what a cancel has left, such as a process that was just starting."""
+    for process in _starter.submit(_running.copy).result():
+        _kill(process)
+
+
+def _start(line: str, folder: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    process = subprocess.Popen(
+        [_bash(environment), "--norc", "-eo", "pipefail", "-c", line],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+    _running.add(process)
+    return process
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    _signal(process, getattr(signal, "SIGKILL", signal.SIGTERM))
+    _running.discard(process)
+
+
+def _signal(process: subprocess.Popen[bytes], number: int) -> None:
+    """Sends it to the children too. Windows has no signals, and ends them at once."""
+    if os.name != "nt":
+        with suppress(OSError):
+            os.killpg(process.pid, number)
+    elif process.returncode is None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
 
 
 def _bash(environment: Mapping[str, str]) -> str:

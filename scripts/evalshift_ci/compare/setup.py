@@ -11,6 +11,7 @@ from evalshift_ci.cli import install
 from evalshift_ci.cli.process import Cli
 from evalshift_ci.compare.application import Application, BaseApplication
 from evalshift_ci.compare.base import Base, find_base, find_checkout
+from evalshift_ci.compare.commands import end_all
 from evalshift_ci.compare.commits import GitFiles
 from evalshift_ci.compare.store import Store, is_served_here
 from evalshift_ci.compare.tree import Tree, read_tree
@@ -57,6 +58,7 @@ class Job:
         """The pull request's, and the base's."""
         root = (self.checkout.folder if self.checkout else Path()).resolve()
         variables = environment.for_commands(self.context, self.settings.token)
+        self.afterwards.callback(end_all)
         return (
             Application(root, variables, self.afterwards),
             BaseApplication(root, variables, self.afterwards, self.work.resolve(), self._copy_base),
