@@ -13,7 +13,7 @@ import json
 import os
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -26,20 +26,27 @@ import jsonschema
 import litellm
 import yaml
 from evalshift_cli.cli.commands import evaluate
+from evalshift_cli.cli.commands._suites import derive_suite_slug
 from evalshift_cli.config import loader as config_loader
 from evalshift_cli.config.models import EvalShiftConfig, EvaluatorsConfig, MigrationPolicy
 from evalshift_cli.evaluators import llm_judge, semantic
 from evalshift_cli.evaluators.base import EvalRecord, EvaluatorError
 from evalshift_cli.models import client, registry
 from evalshift_cli.runner import checkpoint, generation, orchestrator
-from evalshift_cli.runner.models import Call, RunModels, RunState
+from evalshift_cli.runner.models import Call, RunState
 from evalshift_cli.suite import loader as suite_loader
 from evalshift_cli.suite.models import Suite, SuiteExample
 from pydantic import ValidationError
 
 from evalshift_ci.cli import yaml_reader
+from evalshift_ci.cli.parameters import with_parameters
 
 Json = dict[str, Any]
+
+KNOWN_DEFAULTS = (
+    *("source_model", "target_model", "judge_model", "insights_model", "cache"),
+    *("concurrency", "max_cost_usd", "max_tokens", "samples_per_example"),
+)
 
 _NO_SUITE = "no-suite"
 _PLACE = {"run_id": "run", "prompt_id": "prompt", "example_id": "example"}
@@ -76,19 +83,8 @@ class _Client(client.ModelClient):  # type: ignore[misc]
             config = request["row"].get("generation_config")
             for name in generation.translate_generation_config(config)[1] or ():
                 parameters.pop(name, None)
-            options |= _sent_whole(model, parameters)
+            options = with_parameters(litellm, options, parameters)
         return copy.deepcopy(options)  # litellm edits a request in place for Gemini.
-
-
-def _sent_whole(model: str, parameters: Json) -> Json:
-    """litellm drops a parameter that it thinks the model lacks, and keeps its own for itself."""
-    own = set(litellm.types.utils.all_litellm_params)
-    options = {name: value for name, value in parameters.items() if name not in own}
-    if body := {name: value for name, value in parameters.items() if name in own}:
-        options["extra_body"] = options.get("extra_body", {}) | body
-    known = litellm.get_supported_openai_params(model=model) or ()
-    unknown = (name for name in options if name not in (*known, "extra_body"))
-    return options | {"allowed_openai_params": list(unknown)}
 
 
 async def _given_vector(_evaluator: object, text: str) -> list[float]:
@@ -103,9 +99,26 @@ def _failure(error: BaseException | None) -> Json:
     return {"status": getattr(error, "status_code", 0), "headers": dict(headers)}
 
 
-def _mistakes(error: ValidationError) -> Iterator[Json]:
-    for found in error.errors():
-        yield {"keys": found["loc"], "type": found["type"], "message": found["msg"]}
+def _mistake(keys: Sequence[object], kind: str, message: str, row: int) -> Json:
+    return {"keys": keys, "type": kind, "message": message, "row": row}
+
+
+def _mistakes(error: ValidationError, row: int) -> list[Json]:
+    return [_mistake(it["loc"], it["type"], it["msg"], row) for it in error.errors()]
+
+
+def _cli_order(cell: Any) -> tuple[str, str, int]:
+    """The CLI's statistics are seeded, so they depend on the order of its scores."""
+    families = [*EvaluatorsConfig.model_fields, family := cell.kind.partition(".")[0]]
+    return cell.prompt_id, cell.example_id, families.index(family)
+
+
+def _replace(function: Any, ours: object) -> None:
+    """Each of the CLI's modules has its own name for a function that it has imported."""
+    name = function.__name__
+    for path, module in list(sys.modules.items()):
+        if path.startswith("evalshift_cli") and vars(module).get(name) is function:
+            setattr(module, name, ours)
 
 
 class Engine:
@@ -119,14 +132,8 @@ class Engine:
         semantic.CosineSimilarityEvaluator._embed = _given_vector
         # The CLI's later stages read the config and the suite again. They get the project that
         # was opened, under the paths that the user typed, which are part of `dataset_hash`.
-        replacements = {
-            config_loader.load_config: lambda _: self._config,
-            suite_loader.load_jsonl: lambda path: Suite() if path == _NO_SUITE else self._suite,
-        }
-        for name, module in list(sys.modules.items()):
-            for real, ours in replacements.items() if name.startswith("evalshift_cli.") else ():
-                if real is vars(module).get(function := real.__name__):
-                    setattr(module, function, ours)
+        _replace(config_loader.load_config, lambda _: self._config)
+        _replace(suite_loader.load_jsonl, lambda at: Suite() if at == _NO_SUITE else self._suite)
 
     # Check
 
@@ -145,20 +152,25 @@ class Engine:
         return {"models": described, "sent_settings": settings, "judge_template": template}
 
     def check(self, config: Json, rows: list[Json]) -> list[Json]:
-        """What the CLI refuses. A mistake in a row has that row's index."""
+        """What the CLI refuses. A mistake has its row's index, or -1 if it is in the config."""
         mistakes: list[Json] = []
-        for index, (model, value) in enumerate(
-            [(EvalShiftConfig, config), *((SuiteExample, row) for row in rows)], -1
-        ):
+        try:
+            written = EvalShiftConfig.model_validate(config).defaults.model_fields_set
+        except ValidationError as error:
+            mistakes += _mistakes(error, -1)
+        else:  # A later release may have a default that the helper would pass over.
+            message = "this release of the action would ignore it. Remove it, or use a newer one"
+            unknown = sorted(written.difference(KNOWN_DEFAULTS))
+            mistakes += (_mistake(("defaults", key), "", message, -1) for key in unknown)
+        for index, row in enumerate(rows):
             try:
-                checked = model.model_validate(value)
-                if index >= 0 and checked.toolset_ref:
-                    self._tools(checked)
+                if (example := SuiteExample.model_validate(row)).toolset_ref:
+                    self._tools(example)
             except ValidationError as error:
-                mistakes += (found | {"row": index} for found in _mistakes(error))
+                mistakes += _mistakes(error, index)
             except orchestrator.CaptureError as error:
                 message = f"its toolset is {error.kind.replace('schema', 'not valid')}"
-                mistakes.append({"keys": (), "type": "", "message": message, "row": index})
+                mistakes.append(_mistake((), "", message, index))
         return mistakes
 
     def open(self, config: Json, rows: list[Json], evaluators: list[Json]) -> dict[str, str]:
@@ -195,6 +207,9 @@ class Engine:
             return [0.0, 0.0]
 
     async def ask(self, key: str, model: str, request: Json) -> Json:
+        # litellm would report Anthropic's end of the context window as an ordinary stop.
+        finish_reasons = litellm.litellm_core_utils.core_helpers._FINISH_REASON_MAP
+        finish_reasons["model_context_window_exceeded"] = "length"
         example = SuiteExample.model_validate({"id": "example", **request["row"]})
         paid = self._paid.pop(key, [])
         sender = _Client(request, paid, self._refuse_temperature)
@@ -218,10 +233,6 @@ class Engine:
         if call.error is not None:
             self._paid[key] = paid
             return {"record": record, **_failure(sender.failure)}
-        # litellm reports Anthropic's end of the context window as an ordinary stop.
-        native = getattr(paid[-1][0].choices[0], "provider_specific_fields", None) or {}
-        if native.get("native_finish_reason") == "model_context_window_exceeded":
-            record["finish_reason"] = "length"
         return {"record": record}
 
     async def embed(self, model: str, text: str) -> Json:
@@ -242,10 +253,11 @@ class Engine:
         place = _PLACE | {"example_id": example.id}
         source, target = (Call(**place | call) for call in calls)
         pair = evaluate._PairedCalls("prompt", example.id, source, target)
-        has_tools = source.trace or target.trace or source.error or target.error
+        # Older releases give a tool evaluator every pair, even one that was offered no tools.
+        skips_tools = hasattr(evaluate, "_offers_no_tools") and evaluate._offers_no_tools(pair)
         cells = []
         for evaluator in (self._evaluators[name] for name in names):
-            if has_tools or not evaluate._is_tool_evaluator(evaluator):
+            if not (skips_tools and evaluate._is_tool_evaluator(evaluator)):
                 records = await evaluate._score_one(evaluator, pair, "run", {example.id: example})
                 cells += evaluate._cells_for(pair, evaluator, records)
         scored = [
@@ -272,44 +284,41 @@ class Engine:
 
     # Analyse and report
 
-    def begin_run(self, folder: str, run: Json, is_whole: bool) -> Json:
-        """A run's state. A whole run also gets the CLI's notes on its models, from litellm."""
-        from evalshift_cli.cli.commands._suites import derive_suite_slug
-
-        path, (source, target) = Path(run["suite_path"] or _NO_SUITE), run["models"]
-        slug = derive_suite_slug(suite_name=run["suite_name"], suite_path=path)
-        state = RunState(
-            run_id=checkpoint.generate_run_id(suite_slug=slug),
-            config_hash=checkpoint.compute_config_hash(self._config, str(path)),
-            started_at=run["started_at"],
-            last_checkpoint_at=datetime.now(UTC),
-            status="completed",
-            models=RunModels(source=source, target=target),
-            prompt_ids=run["prompts"],
-            suite_path=str(path),
-            suite_name=run["suite_name"],
-            total_evaluations=0,
-            samples_per_example=run["samples"],
-        )
-        if is_whole:
-            self._note_limits_of_models(state, run["suite_name"])
-        return {"state": state.model_dump(mode="json"), "folder": str(Path(folder, state.run_id))}
-
-    def _note_limits_of_models(self, state: Any, suite_name: str | None) -> None:
-        models = {"source": state.models.source, "target": state.models.target}
+    def limits_of_models(self, models: list[str], suite_name: str | None) -> Json:
+        """The CLI's notes on what the models do not honour, for a run's state. It asks litellm."""
+        sides = {"source": models[0], "target": models[1]}
+        varying = orchestrator.detect_non_deterministic_models(**sides)
+        others = set(self._refuse_temperature)
+        for judge in self._config.evaluators_for(suite_name).llm_judge:
+            model = registry.resolve_model(judge.judge_model).id
+            others.update(orchestrator.detect_non_deterministic_models(source=model, target=model))
         tools = {example.id: self._tools(example) for example in self._suite.examples}
-        varying = orchestrator.detect_non_deterministic_models(**models)
-        state.non_deterministic_models = [*varying, *sorted(self._refuse_temperature - {*varying})]
-        state.dropped_params = orchestrator.detect_dropped_params(
-            **models, suite=self._suite, tools_by_example=tools
-        )
-        if hasattr(evaluate, "evaluator_key_gaps"):  # Older releases skip no evaluator.
-            gaps = evaluate.evaluator_key_gaps(self._config.evaluators_for(suite_name), os.environ)
-            state.skipped_evaluators = list(map(evaluate._skipped_record, gaps))
+        return {
+            "non_deterministic_models": [*varying, *sorted(others.difference(varying))],
+            "dropped_params": orchestrator.detect_dropped_params(
+                **sides, suite=self._suite, tools_by_example=tools
+            ),
+        }
 
-    def write_run(self, folder: str, state: Json, pairs: list[Json]) -> None:
-        """Writes the files that `run` and `evaluate` would have left."""
-        directory, cells, run = Path(folder), [], {"run_id": state["run_id"]}
+    def _state(self, run: Json) -> Json:
+        path, name = Path(run["suite_path"] or _NO_SUITE), run["suite_name"]
+        slug = derive_suite_slug(suite_name=name, suite_path=path)
+        state = run | {
+            "run_id": checkpoint.generate_run_id(suite_slug=slug),
+            "config_hash": checkpoint.compute_config_hash(self._config, str(path)),
+            "last_checkpoint_at": datetime.now(UTC),
+            "status": "completed",
+            "suite_path": str(path),
+        }
+        if hasattr(evaluate, "evaluator_key_gaps"):  # Older releases skip no evaluator.
+            gaps = evaluate.evaluator_key_gaps(self._config.evaluators_for(name), os.environ)
+            state["skipped_evaluators"] = [evaluate._skipped_record(gap) for gap in gaps]
+        return state
+
+    def write_run(self, folder: str, about: Json, pairs: list[Json]) -> str:
+        """Writes the files that `run` and `evaluate` would have left. Returns their folder."""
+        state = self._state(about)
+        directory, cells, run = Path(folder, state["run_id"]), [], {"run_id": state["run_id"]}
         directory.mkdir(parents=True)
         with (directory / "raw.jsonl").open("w", encoding="utf-8") as file:
             for pair in pairs:
@@ -319,13 +328,14 @@ class Engine:
                 for cell in pair["cells"]:
                     record = cell["record"] and EvalRecord(**run | place | cell["record"])
                     cells.append(evaluate._ScoredCell(**place | sample | cell | {"record": record}))
-        cells = evaluate._reduce_sample_cells(cells)
+        cells = evaluate._reduce_sample_cells(sorted(cells, key=_cli_order))
         with (directory / "scores.jsonl").open("w", encoding="utf-8") as file:
             for cell in (cell for cell in cells if cell.record):
                 _write_line(file, cell.record)
         counts = dict.fromkeys(("total_evaluations", "completed_evaluations"), 2 * len(pairs))
         coverage = {"evaluator_coverage": evaluate._coverage_for(cells)}
         checkpoint.write_state(directory, RunState.model_validate(state | counts | coverage))
+        return str(directory)
 
     def analyse(self, folder: str, policy: Json | None) -> Json | None:
         from evalshift_cli.cli.commands.analyze import run_analyze
@@ -366,7 +376,8 @@ class Engine:
             except SystemExit as stop:
                 code = stop.code
             except Exception as error:  # The CLI's frames would be no help in a job's log.
-                code = print(f"{type(error).__name__}: {error}") or 1
+                print(f"{type(error).__name__}: {error}")
+                code = 1
         return {"code": int(bool(code)), "lines": output.getvalue().splitlines()}
 
 

@@ -37,7 +37,7 @@ def load_engine(environment: str) -> Any:
         _leave_cache_out()
         with _put_off("litellm", _skip_success_logging if is_locked else None):
             engine = import_module("evalshift_ci.cli.engine").Engine()
-        with _put_off("scipy.stats"):
+        with _put_off("numpy"), _put_off("scipy.stats"):
             import_module("evalshift_cli.analysis.statistics")
         if is_locked:
             _keep_compiled_report()
