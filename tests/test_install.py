@@ -2,15 +2,16 @@ import base64
 import hashlib
 import io
 import os
-import shutil
 import subprocess
 import sys
 import zipfile
+from contextlib import ExitStack
 
 import pytest
 
 from dev.stand_ins.server import Reply, Server
 from evalshift_ci.cli import install, uv
+from evalshift_ci.cli.process import Cli
 from evalshift_ci.errors import ActionError, Stop
 from harness.environments import OLDER_PINS, PIN, installed
 
@@ -105,17 +106,36 @@ def mirror(uv_wheel, tmp_path, monkeypatch):
         yield server
 
 
+@pytest.fixture(scope="session")
+def uv_program(uv_wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
+    (folder / uv_wheel[0]).write_bytes(uv_wheel[1])
+    return uv._unpack_uv(folder)
+
+
+@pytest.fixture
+def index(mirror, uv_program, monkeypatch):
+    """The mirror, for tests of what uv is told to install. Fetching uv is most of an install."""
+
+    def fetch_uv(folder, _):
+        folder.mkdir()
+        variables = {"UV_DEFAULT_INDEX": f"{mirror.url}/simple", "UV_PYTHON": sys.executable}
+        return uv.Uv(uv_program, folder, variables | {"UV_CACHE_DIR": str(folder / "cache")}, ())
+
+    monkeypatch.setattr(install, "fetch_uv", fetch_uv)
+    return mirror
+
+
 @pytest.mark.parametrize(
     ("version", "part", "says_so"),
     [("9.0.0", "1.0", False), ("8.0.0", "1.0", False), ("7.0.0", "2.0", True)],
 )
-def test_pips_mirror_serves_the_lock_or_else_a_resolution_of_its_own(
-    mirror, tmp_path, capsys, version, part, says_so
+def test_the_index_serves_the_lock_or_else_a_resolution_of_its_own(
+    index, tmp_path, capsys, version, part, says_so
 ):
     install.install(tmp_path / "a cli", version, os.environ)
     assert versions(tmp_path / "a cli") == {f"evalshift-{version}", f"part-{part}"}
     assert ("resolved its own" in capsys.readouterr().out) is says_so
-    assert mirror.seen("GET /simple/uv/")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +149,7 @@ def test_a_file_that_is_not_the_locked_one_is_refused(mirror, tmp_path, file, ve
     assert "hash" in raised.value.evidence.lower()
 
 
-def test_a_version_that_does_not_exist_is_named(mirror, tmp_path):
+def test_a_version_that_does_not_exist_is_named(index, tmp_path):
     with pytest.raises(ActionError, match=r"has no evalshift==6\.0\.0"):
         install.install(tmp_path / "cli", "6.0.0", os.environ)
 
@@ -138,17 +158,17 @@ def test_a_version_that_does_not_exist_is_named(mirror, tmp_path):
     ("version", "fitting"),
     [("9.0.0", "1.0"), ("8.0.0", "1.0"), ("7.0.0", "2.0")],
 )
-def test_extra_packages_fit_around_the_clis_own(mirror, tmp_path, version, fitting):
+def test_extra_packages_fit_around_the_clis_own(index, tmp_path, version, fitting):
     install.install(tmp_path / "cli", version, os.environ, ["addon"])
     expected = {f"evalshift-{version}", f"part-{fitting}", f"addon-{fitting}"}
     assert versions(tmp_path / "cli") == expected
 
 
 @pytest.mark.parametrize("extra", ["addon>=2", "evalshift==8.0.0", "unbuilt"])
-def test_an_extra_package_cannot_move_the_lock_or_be_built(mirror, tmp_path, extra):
+def test_an_extra_package_cannot_move_the_lock_or_be_built(index, tmp_path, extra):
     with pytest.raises(ActionError, match="'extra-packages' has no wheels that fit"):
         install.install(tmp_path / "cli", "9.0.0", os.environ, [extra])
-    assert not mirror.seen(r"\.tar\.gz")
+    assert not index.seen(r"\.tar\.gz")
 
 
 @pytest.mark.parametrize(
@@ -213,9 +233,9 @@ def test_pips_keyring_signs_in_to_the_mirror(mirror, tmp_path, monkeypatch):
     assert "part-1.0" in versions(tmp_path / "cli")
 
 
-def test_tokenizer_files_from_a_windows_wheel_get_their_line_ends_back(mirror, tmp_path):
+def test_tokenizer_files_from_a_windows_wheel_get_their_line_ends_back(index, tmp_path):
     file = f"litellm/litellm_core_utils/tokenizers/{'9b' * 20}"
-    mirror.files.update([wheel("evalshift", "8.1.0", files={file: "IQ== 0\r\nIg== 1\r\n"})])
+    index.files.update([wheel("evalshift", "8.1.0", files={file: "IQ== 0\r\nIg== 1\r\n"})])
     install.install(tmp_path / "cli", "8.1.0", os.environ)
     assert (tmp_path / "cli" / file).read_bytes() == b"IQ== 0\nIg== 1\n"
 
@@ -271,12 +291,15 @@ def test_damage_to_an_environment_is_noticed(tmp_path, damage):
     assert not install.is_complete(tmp_path, "1.0")
 
 
-def test_a_damaged_environment_costs_time_not_the_job(job, warm_cli):
-    temporary = job.folder / "temp-0"
-    restored = temporary / "evalshift-action" / f"cli-{PIN}"
-    shutil.copytree(warm_cli, restored)
-    (restored / "warm_cli.py").write_text("damaged")
-    job.cli_environment = None
-    outcome = job.run()
-    assert (outcome.code, outcome.outputs["built-cli"]) == (0, "true")
-    assert install.is_complete(restored, PIN)
+def test_a_damaged_environment_is_built_again(index, tmp_path):
+    def start():
+        index.requests.clear()
+        with ExitStack() as afterwards:
+            afterwards.callback((cli := Cli(tmp_path / "cli", {})).stop)
+            install.start_cli(cli, "9.0.0", os.environ, afterwards)
+        return install.is_complete(cli.directory, "9.0.0"), bool(index.requests)
+
+    assert start() == (True, True)
+    assert start() == (True, False)
+    (tmp_path / "cli" / "part-1.0.dist-info" / "METADATA").write_text("damaged")
+    assert start() == (True, True)

@@ -1,22 +1,19 @@
-"""The hooks that speed the CLI up change nothing that it sends or writes, for any provider."""
+"""The hooks that speed the start up change nothing that is sent or read, for any provider."""
 
-import fcntl
 import json
-import re
-import shutil
+import os
 import socket
 import subprocess
-import sys
 
 import pytest
 
-from dev import ROOT
+from dev.plain_cli import plain_cli
 from dev.stand_ins import projects
-from dev.stand_ins.provider import Provider, refusal
-from dev.stand_ins.server import Reply
-from dev.stand_ins.world import machine_environment
-from evalshift_ci.cli import install
-from harness.environments import OLDER_PINS, PIN, installed
+from dev.stand_ins.native_provider import GOOGLE_TOKEN, NativeProvider
+from dev.stand_ins.projects import examples
+from evalshift_ci.cli.process import Cli
+from harness.environments import PIN, altered, installed
+from harness.pull import prompt
 
 MODELS = {
     "openai": ("openai/gpt-4o", "openai/gpt-4o-mini"),
@@ -29,98 +26,24 @@ MODELS = {
         "bedrock/us.anthropic.claude-haiku-4-5-20251001-v1:0",
     ),
 }
-HOOKED = "from evalshift_ci.cli.startup import load_cli; cli = load_cli(environment)"
-PLAIN = "site.addsitedir(environment); from evalshift_cli.cli.main import app as cli"
-PRELUDE = (
-    "import os, site, sys\n_, scripts, environment, *rest = sys.argv; sys.path.append(scripts)"
-)
-RUN_EACH = """
-for folder in rest:
-    os.chdir(folder)
-    sys.argv = ["evalshift", "all", "--yes", "--no-insights"]
-    try:
-        cli()
-    except SystemExit as stop:
-        assert not stop.code, folder
-"""
 TOOL = {"name": "lookup", "description": "Finds an order", "input_schema": {"type": "object"}}
-
-
-class Providers(Provider):
-    """Also speaks the Responses API, and Anthropic's, Google's and Bedrock's formats."""
-
-    def answer(self, request):
-        if b"DENY" in request.content:
-            return refusal("not this one", 401)  # the one error that is not retried
-        if request.path.endswith("/chat/completions"):
-            return super().answer(request)
-        if request.path == "/token":
-            return Reply({"access_token": "from-google-auth", "expires_in": 3600})
-        if request.path.endswith("/embeddings"):
-            vector = {"index": 0, "embedding": [1.0, len(str(request.json["input"]))]}
-            return Reply({"data": [vector], "usage": {"prompt_tokens": 4, "total_tokens": 4}})
-        text, tool, order = "A whole answer.", b"lookup" in request.content, {"order": "A-1"}
-        if request.path.endswith("/responses"):
-            said = {"type": "message", "role": "assistant", "status": "completed"}
-            said["content"] = [{"type": "output_text", "text": text, "annotations": []}]
-            call = {"type": "function_call", "call_id": "1", "name": "lookup"}
-            call["arguments"] = json.dumps(order)
-            reply = {"id": "r", "created_at": 1, "model": request.json["model"]}
-            reply["usage"] = {"input_tokens": 40, "output_tokens": 10, "total_tokens": 50}
-            output = [{"id": "1", **(call if tool else said)}]
-            return Reply(reply | {"status": "completed", "output": output})
-        if request.path.endswith("/messages"):
-            call = {"type": "tool_use", "id": "1", "name": "lookup", "input": order}
-            content = [call if tool else {"type": "text", "text": text}]
-            usage = {"input_tokens": 40, "output_tokens": 10}
-            message = {"content": content, "model": request.json["model"], "usage": usage}
-            return Reply(message | {"stop_reason": "end_turn"})
-        if request.path.endswith("/converse"):
-            call = {"toolUse": {"toolUseId": "1", "name": "lookup", "input": order}}
-            message = {"role": "assistant", "content": [call if tool else {"text": text}]}
-            usage = {"inputTokens": 40, "outputTokens": 10, "totalTokens": 50}
-            return Reply({"output": {"message": message}, "stopReason": "end_turn", "usage": usage})
-        part = {"functionCall": {"name": "lookup", "args": order}} if tool else {"text": text}
-        candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-        usage = {"promptTokenCount": 40, "candidatesTokenCount": 10, "totalTokenCount": 50}
-        return Reply({"candidates": [candidate], "usageMetadata": usage})
-
-
-def python(environment, code, *arguments, variables=None):
-    command = [sys.executable, "-I", "-S", "-c", f"{PRELUDE}\n{code}", ROOT / "scripts"]
-    variables = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", **(variables or {})}
-    done = subprocess.run(
-        [*command, environment, *arguments], env=variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+ROWS = [*examples(1), examples(1, "order")[0] | {"tools": [TOOL]}]
+HEAVY = ("litellm", "openai", "scipy", "numpy", "sqlalchemy")
 
 
 @pytest.fixture
-def with_google_auth():
-    extras = ["google-auth"]
-    directory = installed().with_name(install.identity(PIN, extras))
-    with open(f"{directory}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not install.is_complete(directory, PIN, extras):
-            shutil.rmtree(directory, ignore_errors=True)
-            command = [sys.executable, ROOT / "scripts/dev", "install_cli", directory, PIN, *extras]
-            subprocess.run(command, check=True, env=machine_environment())
-    return directory
-
-
-@pytest.fixture
-def providers():
+def providers(tmp_path):
     """The server, and variables that send every call to it and anything else to a closed port."""
-    with Providers() as server, socket.socket() as proxy:
+    with NativeProvider() as server, socket.socket() as proxy:
         proxy.bind(("127.0.0.1", 0))
         key = subprocess.run(["openssl", "genrsa"], capture_output=True, text=True).stdout
         account = {"type": "service_account", "client_email": "a@example.com", "project_id": "p"}
         account |= {"private_key": key, "token_uri": f"{server.url}/token"}
         variables = {
+            "HOME": str(tmp_path),
             "HTTPS_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}",
             "EVALSHIFT_HOST": server.url,
-            "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             "AWS_BEDROCK_RUNTIME_ENDPOINT": server.url,
             "AWS_ACCESS_KEY_ID": "dummy",
             "AWS_SECRET_ACCESS_KEY": "dummy",
@@ -131,92 +54,63 @@ def providers():
             "VERTEXAI_PROJECT": "p",
             "NO_GCE_CHECK": "true",
         }
-        for name in ("OPENAI", "ANTHROPIC", "GEMINI"):
-            variables |= {f"{name}_API_BASE": server.url, f"{name}_API_KEY": "dummy"}
-        yield server, variables
+        yield server, variables | server.variables()
 
 
-def write_projects(folder):
-    rows = [*projects.examples(2), projects.examples(1, "order")[0] | {"tools": [TOOL]}]
-    for name, (source, target) in MODELS.items():
-        defaults = {"source_model": source, "target_model": target, "cache": False}
-        defaults["concurrency"] = 1  # the order of calls shows in the last digit of their sum
-        projects.write_project(folder / name, rows, defaults=defaults, migration_policy=None)
-    # Differences for the statistics, a failed call, and the evaluators that call models.
-    rows = projects.examples(6) + projects.examples(3, "SHORT") + projects.examples(1, "DENY")
-    judge = {"criterion_name": "tone", "criterion_prompt": "?", "judge_model": "openai/gpt-4.1"}
-    evaluators = {
-        "structural": [{"type": "length", "min_chars": 5}],
-        "llm_judge": [judge],
-        "semantic": {"embedding_model": "openai/text-embedding-3-small"},
-    }
-    defaults = projects.MODELS | {"concurrency": 1, "cache": False}
-    projects.write_project(
-        folder / "scored", rows, defaults=defaults, evaluators=evaluators, migration_policy=None
-    )
-    return sorted(folder.iterdir())
+def take_requests(server):
+    sent = sorted((it.path, it.content) for it in server.requests if it.path != "/token")
+    assert server.seen("/vertex")[0].headers["authorization"] == f"Bearer {GOOGLE_TOKEN}"
+    server.requests.clear()
+    return sent
 
 
-def run_files(project):
-    """Each file's sorted lines, less what differs between any two runs."""
-    (run,) = (project / ".evalshift" / "runs").iterdir()
-    varying = rf'{run.name}|\d{{4}}-\d\d-\d\dT[\d:.]+|latency\w*": ?[-\d.e]+|call_[0-9a-f]{{8,}}'
-    varying += r'|target_was_a": ?\w+'  # the judge's coin
-    return {
-        file.name: sorted(re.sub(varying, "", file.read_text("utf-8")).splitlines())
-        for file in run.glob("*.json*")
-    }
+def said(record):
+    calls = [(it["tool_name"], it["arguments"]) for it in (record["trace"] or {}).get("calls", ())]
+    fields = "text", "error", "finish_reason", "cost_usd", "input_tokens", "output_tokens"
+    return {name: record[name] for name in fields} | {"calls": calls}
 
 
 @pytest.mark.needs("openssl")
-def test_run_files_are_the_same_with_and_without_the_hooks(with_google_auth, providers, tmp_path):
-    server, variables = providers
-    files, sent = {}, {}
-    for load in (PLAIN, HOOKED):
-        shutil.rmtree(tmp_path)
-        folders = write_projects(tmp_path)
-        home = {"HOME": str(tmp_path)}
-        python(with_google_auth, load + RUN_EACH, *folders, variables=variables | home)
-        files[load] = {folder.name: run_files(folder) for folder in folders}
-        # The judge is shown the two answers in a random order.
-        asked = (r for r in server.requests if r.path != "/token" and b"winner" not in r.content)
-        sent[load] = sorted((request.path, request.content) for request in asked)
-        assert server.seen("/vertex")[0].headers["authorization"] == "Bearer from-google-auth"
-        server.requests.clear()
-    assert files[HOOKED] == files[PLAIN]
-    assert sent[HOOKED] == sent[PLAIN]
-    assert "wilcoxon" in "".join(files[HOOKED]["scored"]["analysis.json"])
-    for name in MODELS:
-        calls = files[HOOKED][name]["raw.jsonl"]
-        assert ['"error":null' in call for call in calls] == [True] * 6, calls
-        assert sum("A-1" in call for call in calls) == 2
+def test_the_engine_sends_and_reads_what_the_plain_cli_does(providers, tmp_path):
+    (server, variables), environment = providers, installed(PIN, ["google-auth"])
+    for name, (source, target) in MODELS.items():
+        defaults = {"source_model": source, "target_model": target, "cache": False}
+        projects.write_project(tmp_path / name, ROWS, defaults=defaults)
+    commands = [(tmp_path / name, ["run", "--yes"]) for name in MODELS]
+    subprocess.run(plain_cli(environment, commands), env=variables, check=True)
+    plain_requests = take_requests(server)
+    lines = (line for file in tmp_path.rglob("raw.jsonl") for line in file.read_text().splitlines())
+    plain = {(it["model_id"], it["example_id"]): said(it) for it in map(json.loads, lines)}
+
+    cli, ours = Cli(environment, variables), {}
+    try:
+        for model in (model for both in MODELS.values() for model in both):
+            for row in ROWS:
+                request = {"text": row["inputs"]["q"], "row": row, "max_tokens": 4096}
+                reply = cli.call("ask", key="key", model=model, request=request)
+                ours[model, row["id"]] = said(reply["record"])
+    finally:
+        cli.stop()
+    assert ours == plain
+    assert take_requests(server) == plain_requests
+    answers = [it["text"] or it["calls"] for it in ours.values()]
+    assert answers == ["Here is an ordinary, complete answer.", [("lookup", {"order": "A-1"})]] * 12
 
 
-def test_the_locked_release_starts_without_scipy_and_outlives_its_second_process():
-    code = f"""{HOOKED}
-print([name for name in ("scipy", "sqlalchemy", "openai.resources.admin") if name in sys.modules])
-stats = sys.modules["evalshift_cli.analysis.statistics"].stats
-elsewhere = stats.ttest_1samp([1, 2, 4], 0.0).pvalue
-print("scipy" in sys.modules)
-stats._process.kill()
-stats._process.wait()
-print(stats.ttest_1samp([1, 2, 4], 0.0).pvalue == elsewhere)
-"""
-    assert python(installed(), code).splitlines() == ["[]", "False", "True"]
+def test_a_job_that_calls_no_model_needs_neither_litellm_nor_scipy(job, pull, tmp_path):
+    job.keep_responses()
+    pull.edit(examples(8), {}, {"prompts": [prompt("answer {q}")]})
+    first, _ = pull.run()
+    job.cli_environment = altered(tmp_path / "light", forbidden=HEAVY)
+    replayed, calls = pull.run()
+    assert (replayed.outputs["verdict"], calls) == ("fail", [])
+    assert replayed.results[0]["reason"] == first.results[0]["reason"]
+    assert os.path.isfile(replayed.outputs["report_path"])
 
 
-def test_every_postponed_name_is_there_when_it_is_asked_for():
-    code = f"""{HOOKED}
-import importlib, pathlib
-for file in pathlib.Path(environment).glob("openai/[tr]*/**/__init__.py"):
-    package = importlib.import_module(".".join(file.parent.relative_to(environment).parts))
-    print(*(type(getattr(package, name)).__name__ for name in dir(package)))
-"""
-    kinds = python(installed(), code).split()
-    assert len(kinds) > 1000
-    assert "_Postponed" not in kinds
-
-
-def test_another_release_is_not_hooked():
-    code = f"{HOOKED}\nprint(type(cli).__name__, 'sqlalchemy' in sys.modules)"
-    assert python(installed(OLDER_PINS[-1]), code) == "Typer True\n"
+def test_a_replayed_migration_is_pushed_without_litellm(job, tmp_path):
+    job.keep_responses()
+    job.run()
+    job.cli_environment = altered(tmp_path / "light", forbidden=["litellm", "scipy"])
+    replayed, calls = job.paid()
+    assert (replayed.outputs["verdict"], calls, len(job.hosted.bundles)) == ("pass", [], 2)

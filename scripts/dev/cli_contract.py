@@ -1,6 +1,6 @@
-"""Checks that a release of the CLI still gives the helper all that it types and reads.
+"""Checks that a release of the CLI has all that the engine uses, and behaves as the helper expects.
 
-The helper's own stages run tiny suites on loopback. The clauses are in `contract`.
+The plain CLI and the helper each run one small project on loopback. The clauses are in `contract`.
 """
 
 import argparse
@@ -8,46 +8,33 @@ import io
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
-import evalshift_action as helper
 from dev import install_cli
-from dev.contract import calls, commands, files
+from dev.contract import calls, names, project, runs
 from dev.contract.trial import Clauses, Trial
-from dev.stand_ins import projects
-from dev.stand_ins.provider import by_keyword
+from dev.stand_ins import hosted
+from dev.stand_ins.native_provider import NativeProvider
 from dev.stand_ins.world import open_world
 from evalshift_ci import runner
-from evalshift_ci.cli.process import Cli
+from evalshift_ci.cli import install
 from evalshift_ci.cli.uv import pinned_cli_version
 from evalshift_ci.errors import ActionError
-from evalshift_ci.job.event import read_context
-from evalshift_ci.job.inputs import read_inputs, read_settings
 
 CHECKS = (
-    commands.flags,
-    calls.probe,
-    calls.same_requests,
-    calls.change_check,
-    calls.judge,
-    calls.embeddings,
-    files.text_suite,
-    files.tool_suite,
-    files.undecided_suite,
-    files.default_limits,
-    commands.push,
-    commands.run_failures,
+    names.names,
+    runs.plain_project,
+    runs.change_check,
+    runs.push_refusals,
+    calls.single_calls,
 )
 
 
-def breaches(check: Callable[[Trial], Clauses], trial: Trial, work: Path) -> list[str]:
-    """Each check gets an empty folder, and a provider that has seen nothing."""
-    found, log, provider = [], io.StringIO(), trial.world.provider
-    provider.script, provider.calls, provider.requests = by_keyword, [], []
-    provider.heal()
-    (folder := work / check.__name__).mkdir()
-    with chdir(folder), redirect_stdout(log), redirect_stderr(log):
+def breaches(check: Callable[[Trial], Clauses], trial: Trial) -> list[str]:
+    found, log = [], io.StringIO()
+    with redirect_stdout(log), redirect_stderr(log):
         try:
             for what, got, expected in check(trial):
                 if got != expected:
@@ -60,23 +47,27 @@ def breaches(check: Callable[[Trial], Clauses], trial: Trial, work: Path) -> lis
     return found
 
 
-def check_environment(directory: Path, work: Path, names: list[str]) -> list[str]:
-    with open_world() as world, chdir(work):
-        given = {"max-error-rate": "0.2", "recheck": "false"}
-        variables = world.job_environment(work / "job", given)
-        # No key is set for this provider. A release that calls it anyway must stay on loopback.
-        variables["ANTHROPIC_API_BASE"] = world.provider.url
-        projects.write_config(work)
-        inputs = read_inputs(variables)
-        context = read_context(variables, inputs)
-        context.scratch.mkdir()
-        cli = Cli(directory, helper.cli_environment(read_settings(inputs), context, work / "job"))
-        trial = Trial(world, cli, variables)
-        chosen = [check for check in CHECKS if not names or check.__name__ in names]
-        try:
-            return [breach for check in chosen for breach in breaches(check, trial, work)]
-        finally:
-            cli.stop()
+def version_in(directory: Path) -> str:
+    """Empty unless the folder is a whole environment, which a job would not install again."""
+    versions = (it.stem.partition("-")[2] for it in directory.glob("evalshift-*.dist-info"))
+    return next((it for it in versions if install.is_complete(directory, it)), "")
+
+
+def check_environment(directory: Path, work: Path, only: list[str]) -> list[str]:
+    has_invariants = any(directory.glob("evalshift_cli/evaluators/trace_invariants.py"))
+    project.write(work / "base", has_invariants, "question")
+    project.write(work / "head", has_invariants, "BREAK")
+    with ExitStack() as afterwards:
+        provider = afterwards.enter_context(NativeProvider(project.script))
+        world = replace(afterwards.enter_context(open_world()), provider=provider)
+        world.github.base = work / "base"
+        afterwards.enter_context(chdir(work / "head"))
+        inputs = {"evalshift-version": version_in(directory), "max-error-rate": "0.5"}
+        variables = world.job_environment(work / "job", inputs | {"recheck": "false"})
+        variables |= provider.variables() | {"HOME": str(work), "GITHUB_HEAD_REF": "feature"}
+        trial = Trial(world, directory, variables | {"EVALSHIFT_TOKEN": hosted.TOKEN}, afterwards)
+        chosen = (check for check in CHECKS if not only or check.__name__ in only)
+        return [breach for check in chosen for breach in breaches(check, trial)]
 
 
 def main() -> int:
@@ -84,11 +75,13 @@ def main() -> int:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("version", nargs="?", help="the release to install; the pin if left out")
     choice.add_argument("--environment", type=Path, help="a folder made by scripts/dev install_cli")
-    names = [check.__name__ for check in CHECKS]
-    parser.add_argument("--only", nargs="+", choices=names, metavar="CHECK", help=", ".join(names))
+    known = [check.__name__ for check in CHECKS]
+    parser.add_argument("--only", nargs="+", choices=known, metavar="CHECK", help=", ".join(known))
     arguments = parser.parse_args()
-    if arguments.environment and not arguments.environment.is_dir():
-        parser.error(f"{arguments.environment} is no folder; make one with scripts/dev install_cli")
+    if arguments.environment and not version_in(arguments.environment):
+        parser.error(
+            f"{arguments.environment} is no environment; make one with scripts/dev install_cli"
+        )
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder).resolve()
         directory = (arguments.environment or work / "cli").resolve()

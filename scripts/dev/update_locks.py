@@ -9,28 +9,27 @@ Locked versions stay unless they must move or --upgrade is given.
 
 import argparse
 import os
-import re
-import subprocess
 import sys
 import tempfile
 import tomllib
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 from dev import ROOT
-from dev.stand_ins import hosted, projects
-from dev.stand_ins.world import machine_environment, open_world
+from dev.contract.trial import Trial
+from dev.stand_ins import projects
+from dev.stand_ins.world import open_world
 from evalshift_ci.cli import install
 from evalshift_ci.cli.uv import LOCKS, Uv, fetch_uv, pinned_cli_version
 from evalshift_ci.errors import ActionError
+from evalshift_ci.results import Suite
 
 EVERYTHING = ("uv", "tools", "audit", "cli", "imports")
-# In one process, so that the trace has SciPy too.
-_RUN_CLI = """
-import sys
-sys.path.append(sys.argv.pop(1))
-from evalshift_ci.cli.startup import load_cli
-load_cli(sys.argv.pop(1), will_fork=True)()
-"""
+# A line of a .pth file. Nothing is compiled yet, so Python compiles each file that it imports.
+_TRACE = (
+    "import sys; sys.addaudithook(lambda event, about, log=open({!r}, 'w', 1, 'utf-8'): "
+    "event == 'compile' and print(about[1], file=log))\n"
+)
 
 
 def write_lock(uv: Uv, name: str, requirements: list[str], upgrade: bool) -> None:
@@ -43,29 +42,22 @@ def write_lock(uv: Uv, name: str, requirements: list[str], upgrade: bool) -> Non
 
 
 def write_imports(work: Path) -> None:
-    """Runs a tiny suite and notes each file as Python starts to import it."""
-    environment = work / "cli"
-    install.install(environment, pinned_cli_version(), os.environ)
-    rows = projects.examples(6) + projects.examples(2, "SHORT")  # a difference, for the statistics
-    projects.write_project(work, rows, defaults=projects.MODELS | {"cache": False})
-    command = [sys.executable, "-P", "-S", "-v", "-c", _RUN_CLI]
-    command += [str(ROOT / "scripts"), str(environment)]
-    with open_world() as world:
-        variables = machine_environment() | world.endpoints()
-        variables |= {"HOME": str(work), "GITHUB_SHA": "0" * 40, "PYTHONHASHSEED": "0"}
-        variables["EVALSHIFT_TOKEN"] = hosted.TOKEN
-        trace = subprocess.run(
-            [*command, "all", "--yes", "--push"],
-            cwd=work,
-            env=variables,
-            capture_output=True,
-            encoding="utf-8",
-            check=True,
-        ).stderr
-    compiled = re.findall(
-        rf"^# code object from {re.escape(str(environment))}.(.+\.py)$", trace, re.M
-    )
-    files = "".join(f"{Path(file).as_posix()}\n" for file in dict.fromkeys(compiled))
+    """Runs a tiny hosted job, and notes each file as the CLI's process starts to import it."""
+    rows = projects.examples(6) + projects.examples(2, "SHORT")  # The statistics need a difference.
+    projects.write_project(work, rows)
+    with open_world() as world, chdir(work), ExitStack() as afterwards:
+        inputs = {"compare-base": "false", "recheck": "false"}
+        variables = world.job_environment(work / "job", inputs)
+        environment = work / "cli"
+        install.install(environment, pinned_cli_version(), os.environ)
+        (environment / "traced.pth").write_text(_TRACE.format(str(work / "trace")), "utf-8")
+        install.mark_complete(environment, pinned_cli_version())
+        trial = Trial(world, environment, variables, afterwards)
+        trial.evaluate(Suite(path="golden.jsonl"))
+    paths = map(Path, dict.fromkeys((work / "trace").read_text(encoding="utf-8").splitlines()))
+    folder = trial.job.cli.directory
+    ours = (path.relative_to(folder) for path in paths if path.is_relative_to(folder))
+    files = "".join(f"{path.as_posix()}\n" for path in ours if path.suffix == ".py")
     install.IMPORTED_FILES.write_text(files, encoding="utf-8", newline="\n")
 
 

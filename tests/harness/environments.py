@@ -12,20 +12,36 @@ from dev import ROOT
 from dev.stand_ins.world import machine_environment
 from evalshift_ci.cli import install
 from evalshift_ci.cli.uv import pinned_cli_version
+from harness.scratch import replace_in
 
 PIN = pinned_cli_version()
 OLDER_PINS = ("0.14.0",)
 
 
-def installed(version=PIN):
-    directory = ROOT / ".cache" / "cli" / install.identity(version)
+def installed(version=PIN, extras=()):
+    directory = ROOT / ".cache" / "cli" / install.identity(version, extras)
     directory.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{directory}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not install.is_complete(directory, version):
+        if not install.is_complete(directory, version, extras):
             shutil.rmtree(directory, ignore_errors=True)
             command = [sys.executable, ROOT / "scripts" / "dev", "install_cli", directory, version]
-            subprocess.run(command, check=True, env=machine_environment())
+            subprocess.run([*command, *extras], check=True, env=machine_environment())
+    return directory
+
+
+def altered(directory, forbidden=(), edits=()):
+    """The pinned CLI, with each (file, old, new) edit. Importing a forbidden package ends it."""
+    directory.mkdir()
+    for part in installed().iterdir():
+        if part.name not in (*forbidden, "evalshift_cli", install.COMPLETE):
+            (directory / part.name).symlink_to(part)
+    for package in forbidden:
+        (directory / f"{package}.py").write_text("import os; os._exit(1)")
+    source = shutil.copytree(installed() / "evalshift_cli", directory / "evalshift_cli")
+    for file, old, new in edits:
+        replace_in(source / file, old, new)
+    install.mark_complete(directory, PIN)
     return directory
 
 

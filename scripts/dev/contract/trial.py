@@ -1,66 +1,50 @@
-"""The helper's own stages, run in the working directory against the loopback servers."""
+"""One job on the release under test, against the loopback servers."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import evalshift_action as helper
 from dev.stand_ins.world import World
-from evalshift_ci.cli import responses
-from evalshift_ci.cli.process import Cli
-from evalshift_ci.compare.base import Base
+from evalshift_ci.compare.setup import Job, cli_directory, start_job
 from evalshift_ci.errors import ActionError
-from evalshift_ci.job.config import read_config
 from evalshift_ci.job.event import read_context
 from evalshift_ci.job.inputs import read_inputs, read_settings
-from evalshift_ci.job.project import read_workspace
-from evalshift_ci.remote.transport import Api
 from evalshift_ci.results import Suite, SuiteResult
 
-GOLDEN = Suite(path="golden.jsonl")
-
-# What is checked, what the helper made of it, and what that should have been.
-Clause = tuple[str, object, object]
-Clauses = Iterator[Clause]
+# What is checked, what came of it, and what should have.
+Clauses = Iterator[tuple[str, object, object]]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One CLI process serves every check, as it serves every suite of a job."""
+    """The project is in the working directory. One CLI process serves every check."""
 
     world: World
-    cli: Cli
+    environment: Path
     variables: Mapping[str, str]
+    afterwards: ExitStack
 
-    def job(self, base: Path | None = None, hosted: bool = False) -> helper.Job:
-        """`base` is a folder with the files of the base commit."""
+    @cached_property
+    def job(self) -> Job:
         inputs = read_inputs(self.variables)
-        settings = replace(read_settings(inputs), hosted=hosted)
-        context = read_context(self.variables, inputs)
-        return helper.Job(
-            inputs=inputs,
-            settings=settings,
-            context=context,
-            config=read_config(settings.config, self.cli.directory),
-            cli=self.cli,
-            store=responses.Store(context, settings.version, replays=False),
-            hosted=Api(settings.host, settings.token),
-            work=Path(tempfile.mkdtemp(dir=context.scratch)),
-            base=Base("base", lambda path: read_workspace(base / path)) if base else None,
-            served_here=False,
-            accepted_by="",
-        )
+        settings, context = read_settings(inputs), read_context(self.variables, inputs)
+        context.scratch.mkdir(parents=True, exist_ok=True)
+        cli_directory(settings, context).symlink_to(self.environment)
+        return start_job(inputs, settings, context, self.afterwards)
 
+    def evaluate(self, suite: Suite, job: Job | None = None) -> SuiteResult:
+        result = helper.evaluate(job or self.job, suite)
+        if result.findings.problem:
+            raise result.findings.problem
+        return result
 
-def evaluate(job: helper.Job, suite: Suite = GOLDEN) -> SuiteResult:
-    result = helper.evaluate(job, suite)
-    if result.findings.problem:
-        raise result.findings.problem
-    return result
-
-
-def advised(what: str, problem: ActionError | None, fix: str) -> Clause:
-    """The helper picks its advice by the CLI's words."""
-    given = problem.fix if problem else ""
-    return what, fix if fix in given else given, fix
+    def run(self, command: Sequence[str]) -> str:
+        """What a program printed, which ran in the job's environment."""
+        done = subprocess.run(command, env=self.variables, capture_output=True, encoding="utf-8")
+        if done.returncode:
+            raise ActionError("the plain CLI failed", "", (done.stdout + done.stderr)[-2000:])
+        return done.stdout
