@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import random
+import resource
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from dev.stand_ins import projects
+from dev.stand_ins.native_provider import NativeProvider
 from dev.stand_ins.provider import SOURCE
 from dev.stand_ins.repository import Repository, git
 from dev.stand_ins.world import World, read_outputs
@@ -33,8 +36,9 @@ _RUN_IDS = itertools.count(100)
 
 
 def timed(
-    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str] | None
+    command: Sequence[str | Path], folder: Path, environment: Mapping[str, str], code: int = 0
 ) -> float:
+    """`code` is the exit code that the command should give."""
     started = time.monotonic()
     done = subprocess.run(
         command,
@@ -46,8 +50,8 @@ def timed(
         encoding="utf-8",
         check=False,
     )
-    if done.returncode:
-        sys.exit(f"A trial failed:\n{done.stdout[-4000:]}")
+    if done.returncode != code:
+        sys.exit(f"A trial exited with {done.returncode}, not {code}:\n{done.stdout[-4000:]}")
     return time.monotonic() - started
 
 
@@ -69,16 +73,19 @@ def prompt(text: str, name: str = "reply") -> dict[str, object]:
     return {"id": name, "detection": "manual", "content": text + "{q}", "variables": ["q"]}
 
 
+def _cpu_of_children() -> float:
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
 @dataclass(frozen=True)
 class Measured:
-    """Both steps' wall time. The CPU time and the memory are those of the last step."""
+    """Both steps of a job. The CPU time is that of all its processes."""
 
     seconds: float
-    began: float
-    calls: int
-    spans: Sequence[tuple[str, float, float]]
-    started_cli: bool
+    ended: float
     cpu_seconds: float
+    calls: int
     megabytes: float
     cli_megabytes: float
 
@@ -107,22 +114,28 @@ class Pull:
         event = self.world.pull_request()
         event["pull_request"]["base"]["sha"] = self._base
         environment = self.world.job_environment(runner, {**INPUTS, **inputs}, event)
+        if isinstance(self.world.provider, NativeProvider):
+            environment |= self.world.provider.variables()
         return environment | {"GITHUB_SHA": self._merge, "GITHUB_RUN_ID": str(next(_RUN_IDS))}
 
-    def run(self, runner: Path, **inputs: str) -> Measured:
+    def run(self, runner: Path, is_red: bool = False, **inputs: str) -> Measured:
         """The helper's two steps, as action.yml runs them. `runner` is as the caches left it."""
-        environment = self.check_out(runner, inputs)
-        self.world.provider.calls.clear()
-        self.world.provider.requests.clear()
+        environment, provider = self.check_out(runner, inputs), self.world.provider
+        provider.calls.clear()
+        provider.requests.clear()
         record = runner / "record.json"
         command = [sys.executable, "-E", "-S", "-X", "utf8", str(_METERED), str(record)]
-        os.sync()  # the last trial's writes are not this one's
-        began = time.monotonic()
-        timed([*command, "prepare"], self.workspace, environment)
+        os.sync()  # The last trial's writes are not this one's.
+        cpu_before = _cpu_of_children()
+        took = timed([*command, "prepare"], self.workspace, environment)
         if read_outputs(runner / "outputs").get("cli-key"):
-            timed([*command, "run"], self.workspace, environment)
-        took, calls = time.monotonic() - began, len(self.world.provider.calls)
-        return Measured(took, began, calls, **json.loads(record.read_bytes()))
+            took += timed([*command, "run"], self.workspace, environment, int(is_red))
+        ended, cpu = time.monotonic(), _cpu_of_children() - cpu_before
+        verdict = read_outputs(runner / "outputs")["verdict"]
+        if (verdict == "fail") is not is_red:
+            sys.exit(f"A trial's verdict was {verdict}.")
+        peaks = json.loads(record.read_bytes())
+        return Measured(took, ended, cpu, len(provider.calls), *peaks)
 
 
 @dataclass(frozen=True)
@@ -133,6 +146,7 @@ class Lab:
     work: Path
     rounds: int
     promptfoo: Path | None
+    chance: random.Random
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.work))

@@ -5,10 +5,24 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from dev.benchmark.jobs import CONCURRENCY, LARGE, SMALL, Lab, expect_calls, seconds, timed, versus
+from dev.benchmark import suites
+from dev.benchmark.jobs import (
+    CONCURRENCY,
+    LARGE,
+    SMALL,
+    Lab,
+    Pull,
+    expect_calls,
+    seconds,
+    timed,
+    versus,
+)
 from dev.stand_ins import projects
 from dev.stand_ins.provider import SOURCE, TARGET
 from dev.stand_ins.world import PROVIDER_KEY, machine_environment
@@ -20,7 +34,8 @@ METHOD = (
     f"promptfoo {VERSION}'s `eval` and the helper's two steps take turns, with two models, one "
     f"length check and concurrency {CONCURRENCY}. The helper also reads the base and writes its "
     "comment and statuses. promptfoo's install is timed once, with an empty npm cache, and the "
-    "large suite in every third round."
+    "large suite in every third round. For an application, each runs the same Python program on "
+    "both sides, and checks that the answer has a word."
 )
 _SWITCHED_OFF = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
@@ -38,6 +53,14 @@ TRIALS = {
     f"Installed, {LARGE:,} examples, both response caches on and empty": Trial(LARGE, every=3),
     f"Installed, {SMALL} examples, both response caches off": Trial(SMALL, cache=False),
 }
+APPLICATIONS = {f"An application suite of {size} examples": size for size in (6, SMALL)}
+# promptfoo gives the question as an argument, and the action gives it on stdin.
+APPLICATION = """import json, sys
+question = sys.argv[1] if sys.argv[1:] else json.load(sys.stdin)["inputs"]["q"]
+with open({log!r}, "a") as log:
+    log.write(".")
+print("That takes", len(question), "days.")
+"""
 
 
 def what_is_missing(installed: Path | None) -> str:
@@ -61,20 +84,27 @@ def install(folder: Path) -> float:
     return timed(command, folder, machine_environment())
 
 
-def evaluate(lab: Lab, installed: Path, trial: Trial) -> float:
-    folder, provider = lab.new_folder(), lab.world.provider
+def on_models(lab: Lab, installed: Path, trial: Trial) -> float:
     config = {
         "prompts": ["{{q}}"],
         "providers": [f"openai:chat:{model}" for model in (SOURCE, TARGET)],
         "defaultTest": {"assert": [{"type": "javascript", "value": "output.length >= 5"}]},
         "tests": [{"vars": row["inputs"]} for row in projects.examples(trial.examples)],
-        "sharing": False,
     }
+    took = evaluate(lab, installed, lab.new_folder(), config, trial.cache)
+    expect_calls("promptfoo", len(lab.world.provider.calls), 2 * trial.examples)
+    return took
+
+
+def evaluate(
+    lab: Lab, installed: Path, folder: Path, config: dict[str, Any], cache: bool = True
+) -> float:
+    provider, config = lab.world.provider, config | {"sharing": False}
     (folder / "promptfooconfig.json").write_text(json.dumps(config), encoding="utf-8")
     command = [str(installed.resolve() / "node_modules" / ".bin" / "promptfoo"), "eval"]
     command += ["-c", "promptfooconfig.json", "-j", str(CONCURRENCY), "-o", "out.json"]
     command += ["--no-share", "--no-progress-bar", "--no-table"]
-    command += [] if trial.cache else ["--no-cache"]
+    command += [] if cache else ["--no-cache"]
     # With telemetry off it still posts one event that says so, so its proxy is a closed port.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -93,13 +123,38 @@ def evaluate(lab: Lab, installed: Path, trial: Trial) -> float:
         }
         provider.calls.clear()
         os.sync()
-        took = timed(command, folder, environment)
-    expect_calls("promptfoo", len(provider.calls), 2 * trial.examples)
-    return took
+        return timed(command, folder, environment)
+
+
+def on_application(lab: Lab, installed: Path, examples: int) -> tuple[float, float]:
+    """promptfoo's time and ours, for a refactoring of a program that notes each of its runs."""
+    files, theirs, log = lab.new_folder(), lab.new_folder(), lab.new_folder() / "runs"
+    rows = [row | {"expected": {"contains": "days"}} for row in suites.questions(lab, examples)]
+    entry = {"id": "app", "command": f"{sys.executable} ask.py"}
+    projects.write_project(files, rows, prompts=[entry], **suites.ONLY_EXPECTED, defaults=None)
+    for folder in (files, theirs / "base", theirs / "head"):
+        folder.mkdir(exist_ok=True)
+        (folder / "ask.py").write_text(APPLICATION.format(log=str(log)), encoding="utf-8")
+    pull = Pull(lab.world, files)
+    with (files / "ask.py").open("a", encoding="utf-8") as program:
+        program.write("# An edit.\n")
+    pull.push()
+    config = {
+        "prompts": ["{{q}}"],
+        "providers": [f"exec: {sys.executable} {side}/ask.py" for side in ("base", "head")],
+        "defaultTest": {"assert": [{"type": "icontains", "value": "days"}]},
+        "tests": [{"vars": row["inputs"]} for row in rows],
+    }
+    their_time = evaluate(lab, installed, theirs, config)
+    expect_calls("promptfoo", log.stat().st_size, 2 * examples)
+    log.unlink()
+    our_time = pull.run(lab.runner()).seconds
+    expect_calls("The helper", log.stat().st_size, 2 * examples)
+    return their_time, our_time
 
 
 def run_helper(lab: Lab, runner: Path, trial: Trial) -> float:
-    job = lab.migration(trial.examples).run(runner, cache=str(trial.cache).lower())
+    job = lab.migration(trial.examples).run(runner, is_red=False, cache=str(trial.cache).lower())
     expect_calls("The helper", job.calls, 2 * trial.examples)
     return job.seconds
 
@@ -108,18 +163,21 @@ def section(lab: Lab) -> str:
     installed = lab.promptfoo or lab.new_folder()
     installing = None if lab.promptfoo else install(installed)
     # Like the helper's installed CLI, it has been run once before it counts as installed.
-    first_run = evaluate(lab, installed, Trial(SMALL))
-    theirs: dict[str, list[float]] = {name: [] for name in TRIALS}
-    ours: dict[str, list[float]] = {name: [] for name in TRIALS}
+    first_run = on_models(lab, installed, Trial(SMALL))
+    theirs, ours = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     uncached = []
     for number in range(lab.rounds):
         for name, trial in TRIALS.items():
             if number % trial.every == 0:
-                theirs[name].append(evaluate(lab, installed, trial))
+                theirs[name].append(on_models(lab, installed, trial))
                 ours[name].append(run_helper(lab, lab.runner(), trial))
+        for name, examples in APPLICATIONS.items():
+            their_time, our_time = on_application(lab, installed, examples)
+            theirs[name].append(their_time)
+            ours[name].append(our_time)
         uncached.append(run_helper(lab, runner := lab.new_folder(), Trial(SMALL)))
         shutil.rmtree(runner, ignore_errors=True)
-    rows = [(name, *versus(theirs[name], ours[name])) for name in TRIALS]
+    rows = [(name, *versus(theirs[name], ours[name])) for name in ours]
     cold = "install not timed", seconds(uncached), ""
     cold = cold if installing is None else versus([installing + first_run], uncached)
     rows.append((f"Nothing cached, {SMALL} examples: install and run", *cold))

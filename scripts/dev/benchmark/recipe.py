@@ -1,4 +1,4 @@
-"""Whole jobs under act, beside the plain pip recipe, and the cache entry that they save."""
+"""Whole jobs under act, beside the plain pip recipe."""
 
 import os
 import secrets
@@ -96,23 +96,11 @@ def section(lab: Lab) -> str:
                 took, made = time_action(act, trial)
                 expect_calls(name, made, calls * trial.suites)
                 ours[name].append(took)
+                for entry in act.cache.glob("evalshift-cli-*"):
+                    saved = f"The cache entry of the CLI has {entry.stat().st_size / 1e6:.0f} MB."
     rows = (
         (name, str(calls * trial.suites), *versus([t * trial.suites for t in recipes], ours[name]))
         for name, trial in TRIALS.items()
     )
-    return f"{METHOD}\n\n{table(('Job', 'Calls', 'pip recipe', 'This action', 'Faster by'), rows)}"
-
-
-def cache_section(lab: Lab) -> str:
-    rows = []
-    with new_runner(lab) as act:
-        for name, prefix, trial in (
-            ("The CLI, saved by a push", "cli", Trial("push")),
-            (f"A pull request's {2 * SMALL} answers", "responses", Trial("pull_request", 1, True)),
-        ):
-            time_action(act, trial)
-            (entry,) = act.cache.glob(f"evalshift-{prefix}-*")
-            size = entry.stat().st_size
-            rows.append((name, f"{size / 1e6:.1f} MB" if size > 1e6 else f"{size / 1e3:.0f} kB"))
-    packer = "zstd" if shutil.which("zstd") else "gzip"
-    return table(("Entry", f"Packed with tar and {packer}"), rows)
+    header = "Job", "Calls", "pip recipe", "This action", "Faster by"
+    return f"{METHOD} {saved}\n\n{table(header, rows)}"
