@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from statistics import fmean
+from functools import cached_property
 
 from evalshift_ci.scores import WHOLE_ANSWER, Check, Kind, Passing
 
@@ -21,8 +21,9 @@ EARLY_CHANCE = 0.0001
 EARLY_STOP_EXAMPLES = 100
 TOTAL_LOSS_EXAMPLES = 5
 SMALLEST_TAG = 3
-# The second and third ask give a drop half an example of slack, as one lucky ask can hide it.
-SLACK, SLACK_ASKS = 0.5, 3
+CLEARING_ASKS = 3  # with no net loss in this many later asks, a drop was chance
+LEAST_MIGRATION_ASKS = 2  # after the first answers
+STEADY_ASKS = 3  # after losing this many, the rest of a proof is asked in one round
 _ROUNDING = 1e-9
 
 
@@ -53,18 +54,23 @@ class History:
 
     asks: list[int | None]
     first: int = 1  # how many of them every example got
-    may_gain: bool = True
+    may_gain: bool = True  # false for a similarity, and where the expected values were edited
     base_varies: bool = False  # for a similarity: the base's second answer was unlike its first
+
+    def answered(self, start: int = 0, end: int | None = None) -> list[int]:
+        return [ask for ask in self.asks[start:end] if ask is not None]
 
     def net_loss(self, end: int | None = None) -> float:
         """The mean over the asks up to `end`."""
-        loss = -fmean([ask for ask in self.asks[:end] if ask is not None] or [0])
+        asks = self.answered(0, end)
+        loss = -sum(asks) / max(len(asks), 1)
         return 0.0 if self.base_varies or (loss < 0 and not self.may_gain) else loss
 
     @property
     def vote(self) -> int:
         """What most of its asks say."""
-        lost, won = (2 * self.asks.count(way) > len(self.asks) for way in (-1, 1))
+        asks = self.answered()
+        lost, won = (2 * asks.count(way) > len(asks) for way in (-1, 1))
         return int(won and self.may_gain) - lost
 
     def first_loss(self, kind: Kind) -> float:
@@ -73,8 +79,19 @@ class History:
 
     @property
     def lost_again(self) -> bool:
-        later = self.asks[self.first :]
-        return self.net_loss(self.first) > 0 and 2 * later.count(-1) >= len(later)
+        """Whether it was worse at first, and in most of the later asks too."""
+        later = self.answered(self.first) or self.answered()
+        return self.net_loss(self.first) > 0 and 2 * later.count(-1) > len(later)
+
+    def tested(self, may_ask: bool) -> list[int]:
+        """The asks that go into the sign test.
+
+        An example that cannot gain is only looked at because it lost, so its first answers are no
+        fair toss of a coin. They count when no others can be had, or when it lost every ask.
+        """
+        has_later_asks = may_ask and self.first < MOST_ASKS
+        is_fair = self.may_gain or not has_later_asks or self.asks.count(-1) >= MOST_ASKS
+        return self.answered(0 if is_fair else self.first)
 
 
 @dataclass(frozen=True)
@@ -103,24 +120,27 @@ class Group:
 
 @dataclass(frozen=True)
 class Counts:
-    """`worse` and `better` are examples, by their first answers. `losses` and `wins` are tested."""
+    """All that a group's outcome depends on, beside its limit."""
 
-    worse: float
+    worse: float  # examples, by their first answers or by a judge's vote
     better: float
     average: float  # worse minus better, over all asks
-    losses: int
+    losses: int  # in the sign test
     wins: int
     asks: int = 1
     first: int = 1
-    later: int = 0  # losses minus wins after the first answers
+    mostly_worse: int = 0  # examples that lost most of their asks
+    lost_again: int = 0  # examples that were worse at first, and lost most of the later asks
+    confirmed: int = 0  # worse minus better, of the examples that their own asks prove to be so
     is_total: bool = False  # every example lost
     is_settled: bool = False  # no further ask would be counted
+    has_stopped_losing: bool = False
 
     @property
     def net(self) -> float:
         return self.worse - self.better
 
-    @property
+    @cached_property
     def chance(self) -> float:
         return sign_test(self.losses, self.wins)
 
@@ -136,8 +156,8 @@ class Ruling:
 @dataclass(frozen=True)
 class Options:
     may_ask: bool = True
-    least_asks: int = 0  # a migration's failure is always asked again, whatever the counts
-    trusts_votes: bool = False  # in the diff modes, one example that a judge twice finds worse
+    is_migration: bool = False  # it has failed, so its worse examples are always asked again
+    is_diff_mode: bool = False  # a net loss of one confirmed example is then proof enough
 
 
 def sign_test(losses: int, wins: int) -> float:
@@ -150,36 +170,58 @@ def sign_test(losses: int, wins: int) -> float:
     return total / (1 << tosses)
 
 
-def count(group: Group, may_ask: bool = False) -> Counts:
+def count(group: Group, may_ask: bool) -> Counts:
     splits, kind = group.splits, group.check.kind
     first = min((history.first for history in splits), default=1)
     asks = min((len(history.asks) for history in splits), default=1)
     if kind is Kind.PREFERENCE:
-        votes = [history.vote for history in splits]
-        lost, won = votes.count(-1), votes.count(1)
-        is_total, is_settled = lost == group.size, not any(map(_needs_a_vote, splits))
-        net = lost - won
-        return Counts(lost, won, net, lost, won, asks, first, net, is_total, is_settled)
-    at_first = [history.net_loss(history.first) for history in splits]
-    # An unlike first answer is no toss of a coin: nothing was seen that could have won.
-    untested = int(kind is Kind.SIMILARITY and (may_ask or asks > 1))
-    losses = wins = later = 0
-    for history in splits:
-        lost, won = (history.asks[untested:].count(way) for way in (-1, 1))
-        losses += lost
-        wins += won if history.may_gain else min(won, lost)
-        later -= sum(filter(None, history.asks[history.first :]))
+        return _count_votes(group, asks, first, may_ask)
+    at_first = [history.first_loss(kind) for history in splits]
+    if group.check.is_assertion:
+        broken = sum(loss > 0 for loss in at_first)
+        return Counts(broken, 0, broken, broken, 0, asks, first, lost_again=broken)
+    tosses = [(own.count(-1), own.count(1)) for own in (it.tested(may_ask) for it in splits)]
+    later = [history.answered(history.first) for history in splits]
+    is_well_asked = all(len(own) >= CLEARING_ASKS for own in later)
+    awaits_the_base = kind is Kind.SIMILARITY and may_ask and asks == first
     return Counts(
         worse=sum(loss for loss in at_first if loss > 0),
         better=-sum(loss for loss in at_first if loss < 0),
         average=sum(history.net_loss() for history in splits),
-        losses=losses,
-        wins=wins,
+        losses=sum(lost for lost, _ in tosses),
+        wins=sum(won for _, won in tosses),
         asks=asks,
         first=first,
-        later=later,
-        is_total=at_first.count(1.0) == group.size and asks > untested,
+        mostly_worse=sum(history.vote < 0 for history in splits),
+        lost_again=sum(history.lost_again for history in splits),
+        confirmed=sum(
+            (sign_test(lost, won) < CHANCE) - (sign_test(won, lost) < CHANCE)
+            for lost, won in tosses
+        ),
+        is_total=at_first.count(1.0) == group.size + group.unasked and not awaits_the_base,
         is_settled=asks >= MOST_ASKS,
+        has_stopped_losing=is_well_asked and sum(map(sum, later)) >= 0,
+    )
+
+
+def _count_votes(group: Group, asks: int, first: int, may_ask: bool) -> Counts:
+    """A judge's taste lasts, so each example is one toss however often it is asked."""
+    votes = [history.vote for history in group.splits]
+    lost, won = votes.count(-1), votes.count(1)
+    is_settled = not (may_ask and any(map(_needs_a_vote, group.splits)))
+    return Counts(
+        worse=lost,
+        better=won,
+        average=lost - won,
+        losses=lost,
+        wins=won,
+        asks=asks,
+        first=first,
+        mostly_worse=lost,
+        lost_again=lost,
+        confirmed=lost - won if is_settled else 0,
+        is_total=is_settled and lost == group.size + group.unasked,
+        is_settled=is_settled,
     )
 
 
@@ -190,50 +232,56 @@ def _needs_a_vote(history: History) -> bool:
 
 
 def decide(group: Group, counts: Counts, bar: float, options: Options) -> Outcome:
+    """`bar` is the chance under which a drop is proven. Of `group`, only its limit is read."""
     allowed, is_tag = group.allowed, group.scope is Scope.TAG
     if group.check.is_assertion:
-        broken = sum(history.net_loss() > 0 for history in group.splits)
-        return Outcome.WORSE if broken > allowed else Outcome.WITHIN
+        return Outcome.WORSE if counts.worse > allowed else Outcome.WITHIN
+    if counts.is_total and group.size >= TOTAL_LOSS_EXAMPLES and not is_tag:
+        return Outcome.WORSE
     is_proven = counts.chance < bar
-    if options.trusts_votes and group.check.kind is Kind.PREFERENCE:
-        is_proven |= counts.is_settled or not options.may_ask
-    drop = counts.average if is_tag else max(counts.net, counts.average)
-    is_total = counts.is_total and group.size >= TOTAL_LOSS_EXAMPLES and not is_tag
-    if is_total or (is_proven and drop > allowed):
+    is_confirmed = options.is_diff_mode and (counts.confirmed > 0 or not options.may_ask)
+    drop = _drop(group, counts)
+    if (is_proven or is_confirmed) and (drop > allowed or (counts.net > allowed and not is_tag)):
         return Outcome.WORSE
     if options.may_ask and not counts.is_settled:
-        is_due = counts.asks < options.least_asks and counts.worse and not is_proven
+        is_due = options.is_migration and not is_proven and _may_yet_clear(group, counts)
         if is_due or _is_in_doubt(group, counts):
             return Outcome.ASK_AGAIN
     if is_tag:
         return Outcome.WITHIN
-    if counts.average > allowed and not _has_stopped_losing(counts):
+    # Under a limit of 0, the average of one unlucky ask would stay over it for ever.
+    if drop > allowed and not counts.has_stopped_losing:
         return Outcome.UNPROVEN
-    return Outcome.SMALL_DROP if counts.chance < bar else Outcome.WITHIN
+    return Outcome.SMALL_DROP if is_proven else Outcome.WITHIN
+
+
+def _drop(group: Group, counts: Counts) -> float:
+    """What is held against the limit, by all the asks so far."""
+    return counts.mostly_worse if group.scope is Scope.TAG else counts.average
 
 
 def _is_in_doubt(group: Group, counts: Counts) -> bool:
+    if counts.worse <= group.allowed or counts.has_stopped_losing:
+        return False
     if group.check.kind is Kind.PREFERENCE:
-        return counts.net > group.allowed
-    if counts.asks == counts.first:
-        # Gains that are within chance may hide a break.
-        luck = math.sqrt(counts.worse + counts.better)
-        return counts.worse > group.allowed and counts.net + luck > group.allowed
-    slack = SLACK if counts.asks <= SLACK_ASKS else 0
-    is_over = counts.worse > group.allowed and counts.average + slack > group.allowed
-    return is_over and not _has_stopped_losing(counts)
+        return _drop(group, counts) > group.allowed
+    # Lucky gains may hide a break, but less so with each round of asking.
+    luck = math.sqrt(counts.worse + counts.better) / (1 + counts.asks - counts.first)
+    return _drop(group, counts) + luck > group.allowed
 
 
-def _has_stopped_losing(counts: Counts) -> bool:
-    """Under a limit of 0 the average of one unlucky ask would stay over it for ever."""
-    return counts.asks >= counts.first + SLACK_ASKS and counts.later <= 0
+def _may_yet_clear(group: Group, counts: Counts) -> bool:
+    """A migration's limits count the worse examples alone, whatever else got better."""
+    is_barely_asked = counts.worse > 0 and counts.asks < counts.first + LEAST_MIGRATION_ASKS
+    return is_barely_asked or counts.lost_again > group.allowed
 
 
 def rulings(groups: Sequence[Group], options: Options) -> list[Ruling]:
-    """The groups that have too many worse examples share the risk of a false alarm."""
+    """The tests that have too many worse examples share the risk of a false alarm."""
     counted = [(group, count(group, options.may_ask)) for group in groups]
-    moved = sum(counts.worse > group.allowed for group, counts in counted)
-    bar = max(CHANCE / max(moved, 1), SMALLEST_CHANCE)
+    # A tag that holds all of a prompt's losses and wins is the same test as the prompt's.
+    moved = {tuple(group.splits) for group, counts in counted if counts.worse > group.allowed}
+    bar = max(CHANCE / max(len(moved), 1), SMALLEST_CHANCE)
     return [Ruling(g, counts, decide(g, counts, bar, options), bar) for g, counts in counted]
 
 
@@ -241,24 +289,17 @@ def worst(ruled: Iterable[Ruling]) -> Ruling | None:
     """The one that decides, or None if all are within their limits with no proven drop."""
 
     def rank(ruling: Ruling) -> tuple[object, ...]:
-        group, outcome = ruling.group, ruling.outcome
-        return (
-            outcome,
-            -list(Scope).index(group.scope),
-            group.check is not WHOLE_ANSWER,
-            ruling.counts.net,
-        )
+        group = ruling.group
+        breadth = -list(Scope).index(group.scope)
+        return ruling.outcome, breadth, group.check is not WHOLE_ANSWER, ruling.counts.net
 
-    def is_cleared(ruling: Ruling) -> bool:
+    def matters(ruling: Ruling) -> bool:
         """Asking that was stopped leaves a doubt only while the drop is over the limit."""
-        is_over = (
-            ruling.counts.average > ruling.group.allowed and ruling.group.scope is not Scope.TAG
-        )
-        return ruling.outcome is Outcome.WITHIN or (
-            ruling.outcome is Outcome.ASK_AGAIN and not is_over
-        )
+        if ruling.outcome is Outcome.ASK_AGAIN:
+            return _drop(ruling.group, ruling.counts) > ruling.group.allowed
+        return ruling.outcome is not Outcome.WITHIN
 
-    return max((it for it in ruled if not is_cleared(it)), key=rank, default=None)
+    return max(filter(matters, ruled), key=rank, default=None)
 
 
 def next_asks(ruled: Iterable[Ruling]) -> dict[History, int]:
@@ -275,22 +316,24 @@ def _next_length(ruling: Ruling, history: History) -> int:
     counts, asked = ruling.counts, len(history.asks)
     if ruling.group.check.kind is Kind.PREFERENCE:
         return min(2 * asked, MOST_JUDGE_ASKS) if _needs_a_vote(history) else asked
-    if counts.asks < SLACK_ASKS or counts.wins or counts.average < counts.net:
+    if counts.asks < STEADY_ASKS or counts.wins or counts.average < counts.net:
         return counts.asks + 1
     # It has lost every time, so all the asks that a proof needs go out together.
     missing = math.ceil(-math.log2(ruling.bar)) - counts.losses
     return min(counts.asks + max(math.ceil(missing / counts.worse), 1), MOST_ASKS)
 
 
-def is_clear_early(worse: int, better: int, allowed: float) -> bool:
+def is_clear_early(ruling: Ruling) -> bool:
     """Whether part of a suite is already worse than all of it may be."""
-    return worse - better > allowed + _ROUNDING and sign_test(worse, better) < EARLY_CHANCE
+    group, counts = ruling.group, ruling.counts
+    is_over = group.scope is Scope.PROMPT and counts.net > group.allowed
+    return is_over and counts.chance < EARLY_CHANCE
 
 
 def is_chance(ruled: Iterable[Ruling]) -> bool:
     """Whether a migration's loss is unproven, and too few examples lose again for its limit."""
     return all(
         ruling.outcome in (Outcome.WITHIN, Outcome.UNPROVEN)
-        and sum(history.lost_again for history in ruling.group.splits) <= ruling.group.allowed
+        and ruling.counts.lost_again <= ruling.group.allowed
         for ruling in ruled
     )

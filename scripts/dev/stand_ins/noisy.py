@@ -1,19 +1,20 @@
-"""Seeded models that fail at random, and a judge that errs. They are not language models.
+"""Seeded models that pass each example with a given chance. They are not language models.
 
 Each answer follows from its label alone, so a simulated job and a real one meet the same luck.
 """
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from threading import Lock
 
 from dev.stand_ins.provider import Call, completion
 from dev.stand_ins.server import Reply
 
 BASE, HEAD = "base", "head"
-GOOD, BAD = "good", "bad"
+
+Chances = Sequence[float]
 
 
 def luck(label: str) -> float:
@@ -21,54 +22,42 @@ def luck(label: str) -> float:
 
 
 @dataclass(frozen=True)
-class Scenario:
-    """`before` and `after` are the shares of answers that fail, on the base and after the edit."""
+class Trial:
+    """One pull request. By prompt, each check has every example's chance on both sides."""
 
-    before: float = 0.0
-    after: float = 0.0
-    coin_toss_every: int = 0
-    broken_every: int = 0
-    judge_guesses: float = 0.0  # above 0, a judge scores the pairs in place of a pattern
-    samples: int = 1
+    name: str
+    chances: Mapping[str, Sequence[tuple[Chances, Chances]]]
 
-    def answer(self, trial: str, model: str, side: str, example: int, asked_before: int) -> str:
-        failing = self.after if side == HEAD else self.before
-        if self.coin_toss_every and example % self.coin_toss_every == 0:
-            failing = 0.5
-        if self.broken_every and example % self.broken_every == 0 and side == HEAD:
-            failing = 1.0
-        label = f"{trial} {model} {side} {example} {asked_before}"
-        return f"{BAD if luck(label) < failing else GOOD} {label}"
+    def passes(self, model: str, side: str, prompt: str, example: int, ask: int) -> list[bool]:
+        label = f"{self.name} {model} {side} {prompt} {example} {ask}"
+        return [
+            luck(f"{label} {check}") < sides[side == HEAD][example]
+            for check, sides in enumerate(self.chances[prompt])
+        ]
 
-    def winner(self, one: str, other: str) -> str | None:
-        """The better answer, or None for a tie, in whichever order they are shown."""
-        if self.judge_guesses:
-            ordered = sorted((one, other))
-            if (roll := luck(" ".join(ordered))) < self.judge_guesses:
-                return ordered[roll < self.judge_guesses / 2]
-        if one.startswith(GOOD) == other.startswith(GOOD):
-            return None
-        return one if one.startswith(GOOD) else other
+    def preferred(self, example: int) -> str:
+        """The side that the judge picks every time. It never calls a tie."""
+        return BASE if luck(f"{self.name} {example}") < 0.5 else HEAD
 
 
 class NoisyModels:
-    """A provider's script for prompts like "SIDE TRIAL EXAMPLE". Counts each trial's calls."""
+    """A provider's script for prompts like "SIDE PROMPT TRIAL EXAMPLE", sent one at a time."""
 
-    def __init__(self, scenario: Scenario) -> None:
-        self.scenario = scenario
-        self.calls: Counter[str] = Counter()
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.calls: Counter[str] = Counter()  # by trial
+        self._trials = {trial.name: trial for trial in trials}
         self._asked: Counter[tuple[str, str]] = Counter()
-        self._lock = Lock()
 
     def __call__(self, call: Call) -> Reply:
-        with self._lock:
-            if shown := re.findall(rf"(?m)^(?:{GOOD}|{BAD}) .*", call.prompt):
-                self.calls[shown[0].split()[1]] += 1
-                winner = self.scenario.winner(*shown)
-                letter = "tie" if winner is None else "AB"[shown.index(winner)]
-                return completion(f'{{"winner": "{letter}", "reason": "scripted"}}')
-            side, trial, example = call.prompt.split()
-            self.calls[trial] += 1
-            asked_before = self._asked[call.model, call.prompt]
-            self._asked[call.model, call.prompt] += 1
-        return completion(self.scenario.answer(trial, call.model, side, int(example), asked_before))
+        shown = re.findall(rf"({BASE}|{HEAD}) (\S+) (\S+) (\d+)", call.prompt)
+        side, prompt, name, example = shown[0]
+        trial = self._trials[name]
+        self.calls[name] += 1
+        if len(shown) == 2:
+            winner = "A" if side == trial.preferred(int(example)) else "B"
+            return completion(f'{{"winner": "{winner}"}}')
+        ask = self._asked[call.model, call.prompt]
+        self._asked[call.model, call.prompt] += 1
+        passes = trial.passes(f"openai/{call.model}", side, prompt, int(example), ask)
+        marks = (f"pass{check}" for check, has_passed in enumerate(passes) if has_passed)
+        return completion(" ".join([call.prompt, *marks]))

@@ -3,14 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from evalshift_ci.compare.pairing import Models, Pair, Request
 from evalshift_ci.compare.scoring import Scored
 from evalshift_ci.errors import Incomplete
+from evalshift_ci.job.inputs import DIFF_MODES
 from evalshift_ci.project.config import DEFAULT_LIMITS
-from evalshift_ci.results import OVERALL, Purpose
-from evalshift_ci.rule import Group, History, Ruling, Scope
+from evalshift_ci.results import Purpose
+from evalshift_ci.rule import Group, History, Outcome, Ruling, Scope
 from evalshift_ci.scores import Check, Fault, Kind, Passing, Score
 
 RATE = "max_overall_regression_rate"
@@ -54,12 +56,20 @@ class Run:
     scored: list[Scored] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     rulings: Sequence[Ruling] = ()
-    is_stopped_early: bool = False
     cut_short: Incomplete | None = None  # why asking again did not finish
 
+    @cached_property
     def sizes(self) -> Counter[str]:
         """The distinct examples of each prompt, asked or not."""
         return Counter(prompt for prompt, _, _ in set(map(distinct, self.pairs)))
+
+    @property
+    def is_stopped_early(self) -> bool:
+        return len({it.pair for it in self.scored}) < len(self.pairs)
+
+    @property
+    def is_worse(self) -> bool:
+        return any(ruling.outcome is Outcome.WORSE for ruling in self.rulings)
 
     def unanswered(self) -> list[Pair]:
         """The pairs to which the base never gave a whole answer, for a reason that lasts."""
@@ -67,7 +77,7 @@ class Run:
         return list(dict.fromkeys(it.pair for it in self.scored if it.pair not in answered))
 
 
-def fair_scores(scored: Scored, purpose: Purpose) -> list[Score]:
+def _fair_scores(scored: Scored, purpose: Purpose) -> list[Score]:
     """The scores that count. An answer that was mended is bound to be unlike the base's."""
     scores = [it for it in scored.scores if not it.error]
     is_mended = any(it.direction > 0 and it.check.excuses_difference for it in scores)
@@ -84,19 +94,23 @@ def entries_of(run: Run) -> list[Entry]:
     for scored in _without_gains_from_faults(run):
         example = distinct(scored.pair)
         tags[example] = tags[example].union(scored.pair.example.tags)
-        for score in fair_scores(scored, run.purpose):
+        for score in _fair_scores(scored, run.purpose):
             asks = found[example, score.check]
             if scored.ask not in asks or _rank(score) < _rank(asks[scored.ask][0]):
                 asks[scored.ask] = score, scored
-    entries = []
-    for (example, check), asks in found.items():
-        worst = min(asks.values(), key=lambda ask: _rank(ask[0]))[1]
-        # A similarity's later asks are held against the base's first answer, so they start anew.
-        numbers = range(1 if check.kind is Kind.SIMILARITY else max(asks) + 1)
-        directions = [asks[number][0].direction if number in asks else None for number in numbers]
-        history = History(directions, len(directions), worst.pair.may_gain)
-        entries.append(Entry(check, [it for it, _ in asks.values()], worst, tags[example], history))
-    return entries
+    return [_entry(check, asks, tags[example]) for (example, check), asks in found.items()]
+
+
+def _entry(check: Check, asks: Mapping[int, tuple[Score, Scored]], tags: frozenset[str]) -> Entry:
+    worst = min(asks.values(), key=lambda ask: _rank(ask[0]))[1]
+    is_similarity = check.kind is Kind.SIMILARITY
+    # A similarity's later asks are held against the base's first answer, so they start anew.
+    numbers = range(1 if is_similarity else max(asks) + 1)
+    directions = [asks[number][0].direction if number in asks else None for number in numbers]
+    history = History(directions, len(directions), worst.pair.may_gain and not is_similarity)
+    if not (history.may_gain or history.net_loss()):
+        history.asks = [0] * history.first  # A gain that cannot count is not worth asking again.
+    return Entry(check, [score for score, _ in asks.values()], worst, tags, history)
 
 
 def _rank(score: Score) -> tuple[int, float]:
@@ -120,68 +134,61 @@ def _without_gains_from_faults(run: Run) -> Iterator[Scored]:
 
 @dataclass(frozen=True)
 class Limits:
-    """What a comparison is held to. `written` has the policy's limits, by slice or as OVERALL."""
+    """What a comparison is held to. `policy` and `slices` have only the limits that are written."""
 
-    written: Mapping[str, Mapping[str, float]]
     max_drop: float | None  # None for a migration, which only the policy limits
+    policy: Mapping[str, float] = field(default_factory=dict)
+    slices: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     fail_on: str = "policy"
 
-    def of(self, check: Check, tag: str = OVERALL) -> float:
-        if self.fail_on in ("regression", "any-slice-regression"):
+    def of(self, check: Check, tag: str = "") -> float:
+        if self.fail_on in DIFF_MODES:
             return 0
-        overall, own = self.written.get(OVERALL, {}), self.written.get(tag, {})
-        policy = {**DEFAULT_LIMITS, **overall, **own}
+        own = self.slices.get(tag, {})
+        limits = {**DEFAULT_LIMITS, **self.policy, **own}
         if check.is_assertion:
-            return policy[check.own_limit]
+            return limits[check.own_limit]
         if check.kind is Kind.SIMILARITY or self.max_drop is None:
-            return min(
-                policy[RATE], 1 - policy["min_equivalence_rate"], policy.get(check.own_limit, 1)
-            )
-        if tag != OVERALL and RATE in own:
-            return own[RATE]
-        return min(self.max_drop, overall.get(RATE, 1))
+            unlike = 1 - limits["min_equivalence_rate"]
+            return min(limits[RATE], unlike, limits.get(check.own_limit, 1))
+        return own.get(RATE, min(self.max_drop, self.policy.get(RATE, 1)))
 
-    def scope_of(self, tag: str) -> Scope | None:
-        if self.fail_on == "any-slice-regression" or tag in self.written:
-            return None if self.fail_on == "regression" else Scope.SLICE
-        return Scope.TAG if self.fail_on != "regression" and self.max_drop is not None else None
+    def scope_of(self, check: Check, tag: str) -> Scope | None:
+        """None where the tag's examples are not held to a limit of their own."""
+        if self.fail_on in DIFF_MODES:
+            return Scope.SLICE if self.fail_on == "any-slice-regression" else None
+        if tag in self.slices:
+            return Scope.SLICE
+        has_only_the_policy = check.kind is Kind.SIMILARITY or check.is_assertion
+        return None if has_only_the_policy or self.max_drop is None else Scope.TAG
 
 
 def groups_of(run: Run, limits: Limits) -> list[Group]:
-    """For each blocking check on each prompt: all its examples, and those of each tag."""
-    groups, sizes = [], run.sizes()
+    """For each blocking check on each prompt: all its examples, and each part that lost some."""
+    groups, is_stopped_early = [], run.is_stopped_early
     blocking = (entry for entry in run.entries if entry.check.blocking)
     for (prompt, check), own in grouped(blocking, lambda it: [(it.pair.prompt, it.check)]).items():
-        parts = [(Scope.PROMPT, OVERALL, own)]
         # After an early stop, the limit is still a share of the whole suite.
-        unasked = sizes[prompt] - len(own) if run.is_stopped_early else 0
-        for tag, tagged in grouped([] if unasked else own, lambda it: sorted(it.tags)).items():
-            scope = limits.scope_of(tag)
-            # A similarity and a trace rule have only the limits that the policy gives them.
-            is_unlimited = scope is Scope.TAG and (
-                check.kind is Kind.SIMILARITY or check.is_assertion
-            )
-            parts += [(scope, tag, tagged)] if scope and not is_unlimited else []
-        if limits.fail_on == "regression":
-            parts += ((Scope.EXAMPLE, it.pair.example.id, [it]) for it in own if it.is_split)
-        for scope, tag, members in parts:
+        unasked = run.sizes[prompt] - len(own) if is_stopped_early else 0
+        parts = () if is_stopped_early else _parts(own, check, limits)
+        for scope, tag, members in [(Scope.PROMPT, "", own), *parts]:
             splits = [entry.history for entry in members if entry.is_split]
             if scope is Scope.PROMPT or any(-1 in history.asks for history in splits):
-                limit = limits.of(check, tag if scope is Scope.SLICE else OVERALL)
+                size, limit, passed = len(members), limits.of(check, tag), passing(members)
                 groups.append(
-                    Group(
-                        check,
-                        len(members),
-                        limit,
-                        splits,
-                        scope,
-                        prompt,
-                        tag,
-                        passing(members),
-                        unasked,
-                    )
+                    Group(check, size, limit, splits, scope, prompt, tag, passed, unasked)
                 )
     return groups
+
+
+def _parts(
+    entries: Sequence[Entry], check: Check, limits: Limits
+) -> Iterator[tuple[Scope, str, list[Entry]]]:
+    for tag, tagged in grouped(entries, lambda it: sorted(it.tags)).items():
+        if scope := limits.scope_of(check, tag):
+            yield scope, tag, tagged
+    if limits.fail_on == "regression":
+        yield from ((Scope.EXAMPLE, it.pair.example.id, [it]) for it in entries if it.is_split)
 
 
 def passing(entries: Sequence[Entry]) -> Passing:

@@ -226,4 +226,4 @@ def limits_of(decision: Decision) -> Limits:
     written: dict[str, dict[str, float]] = {}
     for row in (row for row in decision.budgets if row.allowed is not None):
         written.setdefault(row.scope, {})[row.name] = row.allowed or 0
-    return Limits(written, None)
+    return Limits(None, written.pop(OVERALL, {}), written)

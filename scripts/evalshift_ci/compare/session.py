@@ -13,12 +13,12 @@ from evalshift_ci.cli import failures
 from evalshift_ci.compare import migration, opening, summary
 from evalshift_ci.compare.asking import Asker
 from evalshift_ci.compare.cli_checks import Answers, CliChecks
-from evalshift_ci.compare.counting import LASTING, Limits, Run, entries_of, groups_of
+from evalshift_ci.compare.counting import LASTING, Limits, Run, groups_of
 from evalshift_ci.compare.own_checks import OwnChecks
 from evalshift_ci.compare.pairing import Pair, Request
 from evalshift_ci.compare.plan import Plan, first_runs, runs_without_base
 from evalshift_ci.compare.recording import Recorder
-from evalshift_ci.compare.running import Runner
+from evalshift_ci.compare.running import EarlyStop, Runner
 from evalshift_ci.compare.scoring import Scorer
 from evalshift_ci.compare.setup import Job
 from evalshift_ci.errors import Incomplete
@@ -29,7 +29,6 @@ from evalshift_ci.results import (
     APPLICATION,
     CALL_BUDGETS,
     LATENCY,
-    OVERALL,
     Comparison,
     Decision,
     Findings,
@@ -44,20 +43,20 @@ NOT_PUSHED = "a prompt that is a command is no part of the migration check or th
 
 class SuiteRun:
     def __init__(self, job: Job, suite: Suite) -> None:
-        context, config = job.context, job.config
+        context, config, settings = job.context, job.config, job.settings
         base = context.base_branch if context.gates_a_merge else ""
         command = flags.command_line(job.inputs, base, suite, bool(config.suites))
         self._findings = Findings(
-            suite, command * bool(context.repository), accepted_by=job.accepted_by
+            suite, command if context.repository else "", accepted_by=job.accepted_by
         )
         self._job, self._loop = job, asyncio.Runner()
         self._asker: Asker | None = None
         self._runs: list[Run] = []
         self._migration = Migration()
         self._directories: dict[Run, Path] = {}
-        written = {tag: config.written_limits(tag) for tag in config.slice_limits.values}
-        written[OVERALL] = config.written_limits()
-        self._limits = Limits(written, job.settings.max_drop, job.settings.fail_on)
+        slices = {tag: config.written_limits(tag) for tag in config.slice_limits.values}
+        self._limits = Limits(settings.max_drop, config.written_limits(), slices, settings.fail_on)
+        self._options = rule.Options(settings.recheck, is_diff_mode=settings.fail_on in DIFF_MODES)
 
     def __enter__(self) -> Self:
         # When one call stops the run, the others fail alike, and nobody needs to be told twice.
@@ -120,39 +119,33 @@ class SuiteRun:
     def ask(self) -> None:
         """Gets the first answers, and counts the calls that gave none."""
         job, changes = self._job, [run for run in self._first if run.purpose is Purpose.CHANGE]
-        # A floor, a migration and a push need every answer, and so does whoever accepts the loss.
-        is_only_check = changes == self._first and not (job.accepted_by or job.settings.hosted)
-        self._ask(
-            self._first, is_only_check and len(self._project.examples) > rule.EARLY_STOP_EXAMPLES
-        )
-        if (change := self._plan.change) and not any(run.is_stopped_early for run in changes):
-            self.note(
-                change=replace(
-                    change, left_out=(*change.left_out, *summary.why_unanswered(changes))
-                )
-            )
+        # A floor, a migration and a push each add a run, and need every answer. So does whoever
+        # accepts the loss.
+        is_only_check = changes == self._first and not job.accepted_by
+        may_stop = is_only_check and len(self._project.examples) > rule.EARLY_STOP_EXAMPLES
+        self._ask(self._first, EarlyStop(self._limits, self._options) if may_stop else None)
+        if any(run.is_stopped_early for run in changes):
+            self._runs = [run for run in changes if run.scored]
+        elif change := self._plan.change:
+            left_out = *change.left_out, *summary.why_unanswered(changes)
+            self.note(change=replace(change, left_out=left_out))
             unanswered = [pair for run in changes for pair in run.unanswered()]
-            self._ask(runs_without_base(self._head, self._plan, unanswered), False)
+            self._ask(runs_without_base(self._head, self._plan, unanswered))
         for model in summary.unpriced_models(self._runs):
             self._warn(f"{model} has no known price, so its cost is not measured, and not capped")
         spent, cap = self.findings.spend.live_usd, job.config.number("max_cost_usd")
         if spent > cap:
             self._warn(f"the run overshot defaults.max_cost_usd of ${cap:g}: it spent ${spent:.4f}")
 
-    def _ask(self, runs: Sequence[Run], may_stop_early: bool) -> None:
+    def _ask(self, runs: Sequence[Run], early: EarlyStop | None = None) -> None:
         self._runs += runs
-        early, most = self._limits if may_stop_early else None, self._job.settings.max_error_rate
-        is_finished = not runs or self._loop.run(self._runner.ask_first(runs, most, early))
+        most = self._job.settings.max_error_rate
+        is_finished = self._loop.run(self._runner.ask_first(runs, most, early))
         excused = self._excused()
-        self.note(
-            calls=tuple(it for run in self._runs for it in summary.failed_calls(run, excused))
-        )
+        calls = tuple(it for run in self._runs for it in summary.failed_calls(run, excused))
+        self.note(calls=calls)
         if not is_finished:
-            raise failures.too_many_errors(
-                self._findings.calls, most, ", so the run was stopped early"
-            )
-        for run in runs:
-            run.entries = entries_of(run)
+            raise failures.too_many_errors(calls, most, ", so the run was stopped early")
 
     def _excused(self) -> set[Request]:
         """The requests whose faults count as worse answers, and so not as errors."""
@@ -161,10 +154,8 @@ class SuiteRun:
 
     def summarise(self, changed: Sequence[Run] | None = None) -> None:
         """Brings the comparisons up to date, or only those of the runs that have `changed`."""
-        excused, comparisons = (
-            self._excused(),
-            dict(zip(self._runs, self._findings.comparisons, strict=False)),
-        )
+        excused = self._excused()
+        comparisons = dict(zip(self._runs, self._findings.comparisons, strict=False))
         for run in self._runs if changed is None else changed:
             comparison = summary.summarise(run, self._project, excused)
             if run.purpose is Purpose.CHANGE and APPLICATION not in run.models:
@@ -176,17 +167,13 @@ class SuiteRun:
 
     def apply_rule(self, is_red_anyway: bool) -> None:
         """Decides each change check. Nothing is asked again once the job is sure to be red."""
-        settings = self._job.settings
-        options = rule.Options(settings.recheck, trusts_votes=settings.fail_on in DIFF_MODES)
         changes = [run for run in self._runs if run.purpose is Purpose.CHANGE]
-        for run in changes:
-            run.rulings = rule.rulings(groups_of(run, self._limits), options)
-        for run in changes:
-            outcomes = {ruling.outcome for other in changes for ruling in other.rulings}
-            if not (
-                is_red_anyway or (rule.Outcome.WORSE in outcomes and not self._job.accepted_by)
-            ):
-                self._loop.run(self._runner.ask_again(run, options))
+        if is_red_anyway:
+            for run in changes:
+                run.rulings = rule.rulings(groups_of(run, self._limits), self._options)
+        else:
+            until_red = not self._job.accepted_by
+            self._loop.run(self._runner.decide(changes, self._limits, self._options, until_red))
         self.summarise(changes)
 
     def analyse(self, recorded: Comparison) -> Decision | None:
@@ -218,9 +205,8 @@ class SuiteRun:
         return await asyncio.gather(*both)
 
     def ask_migration_again(self, recorded: Comparison, decision: Decision) -> None:
-        run, options = self._run_of(recorded), rule.Options(least_asks=self._runner.samples + 2)
-        run.rulings = rule.rulings(groups_of(run, migration.limits_of(decision)), options)
-        self._loop.run(self._runner.ask_again(run, options))
+        run, limits = self._run_of(recorded), migration.limits_of(decision)
+        self._loop.run(self._runner.decide([run], limits, rule.Options(is_migration=True)))
         if run.cut_short:
             self._warn(f"asking again did not finish: {run.cut_short.cause}")
         self.summarise([run])

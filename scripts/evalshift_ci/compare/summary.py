@@ -64,7 +64,7 @@ def summarise(run: Run, project: Project, excused: Collection[Request]) -> Compa
         purpose=run.purpose,
         models=run.models,
         compared=len(compared),
-        planned=run.sizes().total() if run.is_stopped_early else 0,
+        planned=run.sizes.total() if run.is_stopped_early else 0,
         is_whole_suite=len(asked) == len(project.examples),
         passing=_passing_all(compared),
         worse=labels(own for own in compared if way(own) < 0),
