@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evalshift_ci.project import examples, files
+from evalshift_ci.project import files
 from evalshift_ci.project.files import Mistake, Workspace
 from evalshift_ci.project.mistakes import as_error
 from evalshift_ci.project.project import cli_config
@@ -149,7 +149,8 @@ WRONG_SUITES = {
     "deep-json": ("s.json", "[" * 102 + "]" * 102, "nested over the limit of 100 levels"),
     "deeper-json": ("s.jsonl", '{"a":' * 50_000, "line 1: nested over the limit of 100 levels"),
     "long-number": ("s.json", f"[{'9' * 5000}]", "a number is too long"),
-    "many": ("s.jsonl", "{}\n" * (examples.MAX_EXAMPLES + 1), "limit of 100,000 examples"),
+    "many": ("s.jsonl", "{}\n" * (files.MAX_EXAMPLES + 1), "limit of 100,000 examples"),
+    "many-in-yaml": ("s.yaml", "- {}\n" * 100_001, "line 100001: it is over the limit of 100,000"),
 }
 
 

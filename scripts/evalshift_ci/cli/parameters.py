@@ -27,7 +27,8 @@ def with_parameters(litellm: Any, options: Json, parameters: Json) -> Json:
     if provider in ("openai", "azure", *litellm.openai_compatible_providers):
         return options | {"extra_body": as_written | body}
     # For the others, litellm passes on each argument that is not its own.
-    own, as_written = {*litellm.types.utils.all_litellm_params} - {"metadata"}, as_written | body
+    as_written |= body
+    own = {*litellm.types.utils.all_litellm_params} - {"metadata"}
     if kept := {name: as_written.pop(name) for name in own & as_written.keys()}:
         options["extra_body"] = kept
     return options | as_written | {"allowed_openai_params": list(as_written)}

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalshift_ci.project.expectations import TEXT_KEYS
-from evalshift_ci.project.files import MAX_DEPTH, MAX_FILE_BYTES, repeated_key
+from evalshift_ci.project.files import MAX_DEPTH, MAX_EXAMPLES, MAX_FILE_BYTES, repeated_key
 
-MAX_VALUES = 2_000_000
+MAX_VALUES = 1_000_000
 
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 reads 1e-05 as text, though every other format and the CLI take it for a number.
@@ -59,11 +59,12 @@ def read(yaml: Any, text: str, is_data: bool) -> dict[str, Any]:
 
 def _check_size(yaml: Any, events: Iterator[Any]) -> None:
     """Counts what the aliases would expand to, without expanding them."""
-    values = characters = 0
+    values = characters = rows = 0
     sizes: dict[str, tuple[int, int]] = {}
     opened: list[tuple[str, int, int]] = []
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):
+            rows += len(opened) == 1
             opened.append((event.anchor, values, characters))
             sizes[event.anchor] = MAX_VALUES, 0  # An alias inside its own anchor never ends.
             values += 1
@@ -76,14 +77,15 @@ def _check_size(yaml: Any, events: Iterator[Any]) -> None:
             more = sizes.get(event.anchor, (0, 0))
             values, characters = values + more[0], characters + more[1]
         if len(opened) > MAX_DEPTH:
-            raise _Refused(
-                f"nested over the limit of {MAX_DEPTH} levels", "Flatten it.", event.start_mark
-            )
-        if values > MAX_VALUES or characters > MAX_FILE_BYTES:
+            what, fix = f"nested over the limit of {MAX_DEPTH} levels", "Flatten it."
+        elif rows > MAX_EXAMPLES:
+            what, fix = f"it is over the limit of {MAX_EXAMPLES:,} examples", "Split it."
+        elif values > MAX_VALUES or characters > MAX_FILE_BYTES:
             limit = f"{MAX_VALUES:,} values or {MAX_FILE_BYTES >> 20} MB"
-            raise _Refused(
-                f"it expands past the limit of {limit}", "Use fewer aliases.", event.start_mark
-            )
+            what, fix = f"it expands past the limit of {limit}", "Split it, or use fewer aliases."
+        else:
+            continue
+        raise _Refused(what, fix, event.start_mark)
 
 
 def _nodes(root: Any) -> Iterator[Any]:

@@ -10,9 +10,15 @@ from typing import Any
 
 from evalshift_ci.fields import Fields
 from evalshift_ci.project.expectations import Expectation, read_expected
-from evalshift_ci.project.files import YAML_SUFFIXES, Mistake, Reader, noting, parse_json
+from evalshift_ci.project.files import (
+    MAX_EXAMPLES,
+    YAML_SUFFIXES,
+    Mistake,
+    Reader,
+    noting,
+    parse_json,
+)
 
-MAX_EXAMPLES = 100_000
 SUITE_SUFFIXES = (".jsonl", ".json", *YAML_SUFFIXES)
 TOOL_EXPECTATIONS = (
     "expected_tools",

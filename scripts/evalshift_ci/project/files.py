@@ -12,6 +12,7 @@ from typing import Any, Protocol
 MAX_FILE_BYTES = 100 << 20
 MAX_DOCUMENT_BYTES = 10 << 20  # for what is parsed in one piece: a YAML or JSON file, or a line
 MAX_DEPTH = 100
+MAX_EXAMPLES = 100_000
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _LFS_POINTER = b"version https://git-lfs"
