@@ -175,13 +175,11 @@ def test_a_plain_project_keeps_the_requests_and_the_hashes_of_the_plain_cli(job)
     job.write(rows, prompts=[prompt], suites={"wired": {"path": "./golden.jsonl"}})
     variables = machine_environment() | job.world.endpoints()
     variables |= {"EVALSHIFT_TOKEN": hosted.TOKEN, "GITHUB_SHA": "e" * 40, "HOME": str(job.folder)}
-    command = [sys.executable, "-I", "-S", "-c", PLAIN_CLI, installed()]
+    command = [sys.executable, "-I", "-S", "-B", "-c", PLAIN_CLI, installed()]
     subprocess.run(command, cwd=job.workspace, env=variables, check=True)
 
     def sent():
-        """Without the calls for the report's insights, which have another limit."""
-        calls = (call for call in job.provider.calls if call.body["max_tokens"] == 4096)
-        return {json.dumps(call.body, sort_keys=True) for call in calls}
+        return {json.dumps(call.body, sort_keys=True) for call in job.provider.calls}
 
     plain = sent()
     job.provider.calls.clear()

@@ -95,7 +95,7 @@ class Reader:
         if b"\0" not in content:
             with suppress(UnicodeDecodeError):
                 return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-        raise Mistake(f"{name} is not UTF-8", "Save it as UTF-8.")
+        raise Mistake(f"{name} is not UTF-8 text", "Save it as UTF-8.")
 
     def yaml(self, path: Path, text: str, is_config: bool = False) -> tuple[Any, list[int]]:
         """The value, and for a list the line of each item."""
