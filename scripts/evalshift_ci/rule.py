@@ -22,8 +22,7 @@ EARLY_STOP_EXAMPLES = 100
 TOTAL_LOSS_EXAMPLES = 5
 SMALLEST_TAG = 3
 CLEARING_ASKS = 3  # with no net loss in this many later asks, a drop was chance
-LEAST_MIGRATION_ASKS = 2  # after the first answers
-STEADY_ASKS = 3  # after losing this many, the rest of a proof is asked in one round
+LEAST_LATER_ASKS = 2  # before a drop is taken to be steady, or a migration is cleared
 _ROUNDING = 1e-9
 
 
@@ -139,6 +138,11 @@ class Counts:
     @property
     def net(self) -> float:
         return self.worse - self.better
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether asking again has left the drop just as it was at first."""
+        return self.asks >= self.first + LEAST_LATER_ASKS and self.average == self.net
 
     @cached_property
     def chance(self) -> float:
@@ -263,7 +267,7 @@ def _drop(group: Group, counts: Counts) -> float:
 def _is_in_doubt(group: Group, counts: Counts) -> bool:
     if counts.worse <= group.allowed or counts.has_stopped_losing:
         return False
-    if group.check.kind is Kind.PREFERENCE:
+    if group.check.kind is Kind.PREFERENCE or counts.is_steady:
         return _drop(group, counts) > group.allowed
     # Lucky gains may hide a break, but less so with each round of asking.
     luck = math.sqrt(counts.worse + counts.better) / (1 + counts.asks - counts.first)
@@ -272,7 +276,7 @@ def _is_in_doubt(group: Group, counts: Counts) -> bool:
 
 def _may_yet_clear(group: Group, counts: Counts) -> bool:
     """A migration's limits count the worse examples alone, whatever else got better."""
-    is_barely_asked = counts.worse > 0 and counts.asks < counts.first + LEAST_MIGRATION_ASKS
+    is_barely_asked = counts.worse > 0 and counts.asks < counts.first + LEAST_LATER_ASKS
     return is_barely_asked or counts.lost_again > group.allowed
 
 
@@ -316,9 +320,9 @@ def _next_length(ruling: Ruling, history: History) -> int:
     counts, asked = ruling.counts, len(history.asks)
     if ruling.group.check.kind is Kind.PREFERENCE:
         return min(2 * asked, MOST_JUDGE_ASKS) if _needs_a_vote(history) else asked
-    if counts.asks < STEADY_ASKS or counts.wins or counts.average < counts.net:
+    if counts.wins or not counts.is_steady:
         return counts.asks + 1
-    # It has lost every time, so all the asks that a proof needs go out together.
+    # It keeps losing, so all the asks that a proof needs go out together.
     missing = math.ceil(-math.log2(ruling.bar)) - counts.losses
     return min(counts.asks + max(math.ceil(missing / counts.worse), 1), MOST_ASKS)
 
