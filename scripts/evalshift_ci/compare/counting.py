@@ -77,7 +77,7 @@ class Run:
         return list(dict.fromkeys(it.pair for it in self.scored if it.pair not in answered))
 
 
-def _fair_scores(scored: Scored, purpose: Purpose) -> list[Score]:
+def fair_scores(scored: Scored, purpose: Purpose) -> list[Score]:
     """The scores that count. An answer that was mended is bound to be unlike the base's."""
     scores = [it for it in scored.scores if not it.error]
     is_mended = any(it.direction > 0 and it.check.excuses_difference for it in scores)
@@ -94,7 +94,7 @@ def entries_of(run: Run) -> list[Entry]:
     for scored in _without_gains_from_faults(run):
         example = distinct(scored.pair)
         tags[example] = tags[example].union(scored.pair.example.tags)
-        for score in _fair_scores(scored, run.purpose):
+        for score in fair_scores(scored, run.purpose):
             asks = found[example, score.check]
             if scored.ask not in asks or _rank(score) < _rank(asks[scored.ask][0]):
                 asks[scored.ask] = score, scored
