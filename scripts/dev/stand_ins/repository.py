@@ -1,18 +1,24 @@
 """A real git history with a pull request, checked out as actions/checkout does it."""
 
+import base64
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlencode
 
+from dev.stand_ins.server import Reply, Request, Server
 from dev.stand_ins.world import machine_environment
+
+
+def _environment() -> dict[str, str]:
+    return {k: v for k, v in machine_environment().items() if not k.startswith("GIT_")}
 
 
 def git(folder: Path, *arguments: str | Path) -> str:
     who = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    environment = {k: v for k, v in machine_environment().items() if not k.startswith("GIT_")}
     command = ["git", *who, "-c", "commit.gpgsign=false", "-c", "core.autocrlf=false", *arguments]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
+    done = subprocess.run(command, cwd=folder, env=_environment(), capture_output=True, check=True)
     return done.stdout.decode().strip()
 
 
@@ -51,3 +57,35 @@ class Repository:
         git(workspace, "remote", "add", "origin", self.folder.as_uri())
         git(workspace, "fetch", "--quiet", "--depth=1", "origin", commit)
         git(workspace, "checkout", "--quiet", "--detach", commit)
+
+
+class GitServer(Server):
+    """Serves the repositories in a folder with git's own backend, to those who send the token."""
+
+    def __init__(self, folder: Path, token: str) -> None:
+        super().__init__()
+        self._folder = folder
+        self.login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+
+    def answer(self, request: Request) -> Reply:
+        if request.headers.get("authorization", "").split()[-1:] != [self.login]:
+            return Reply(b"", 401, {"WWW-Authenticate": 'Basic realm="git"'})
+        variables = {
+            "GIT_PROJECT_ROOT": str(self._folder),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "GIT_PROTOCOL": request.headers.get("git-protocol", ""),
+            "REQUEST_METHOD": request.method,
+            "PATH_INFO": request.path,
+            "QUERY_STRING": urlencode(request.query),
+            "CONTENT_TYPE": request.headers.get("content-type", ""),
+            "HTTP_CONTENT_ENCODING": request.headers.get("content-encoding", ""),
+        }
+        printed = subprocess.run(
+            ["git", "http-backend"],
+            input=request.content,
+            env=_environment() | variables,
+            capture_output=True,
+        ).stdout
+        head, _, body = printed.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
+        return Reply(body, int(headers.pop("Status", "200").split()[0]), headers)
