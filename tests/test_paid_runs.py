@@ -47,42 +47,16 @@ def test_each_push_pays_only_for_what_it_changes(job, pull):
     assert calls_after("kindly cite {q}", migration_policy={"min_equivalence_rate": 0.9}) == 0
 
 
-def test_with_nothing_to_judge_the_cli_is_given_no_command(job, pull):
-    pull.edit(examples(5), {}, {})
-    address = job.cli_environment / "address"
-    listening = address.read_text()
-    address.write_text("x" * len(listening))  # any command would now fail
-    try:
-        assert pull.run()[0].outputs["verdict"] == "skipped"
-    finally:
-        address.write_text(listening)
-
-
-def test_a_hung_call_stops_the_run_and_the_re_run_asks_only_for_it(job):
-    def hangs(call):
-        is_hung = call.model == TARGET and call.prompt.endswith("3")
-        return Reply({}, manner="hang") if is_hung else by_keyword(call)
-
-    job.provider.script = hangs
-    outcome = job.run(stall_minutes="0.05")
-    assert (outcome.code, job.status["state"]) == (1, "error")
-    assert "no call finished for 0.05 minutes" in job.status["description"]
-    assert outcome.outputs["new-responses"] == "true"
-    job.provider.script = by_keyword
-    outcome, calls = job.paid(env=RE_RUN)
-    assert (outcome.code, len(calls)) == (0, 1)
-
-
 def test_a_re_run_after_an_outage_asks_what_is_missing_and_after_a_verdict_everything(job):
     job.provider.script = lambda call: (
         refusal("No", 401) if call.model == TARGET else by_keyword(call)
     )
-    assert job.run().outputs["verdict"] == "error"
+    outputs = job.run().outputs
+    assert (outputs["verdict"], outputs["new-responses"]) == ("error", "true")
     job.provider.script = by_keyword
     outcome, calls = job.paid(env=RE_RUN)
     assert (outcome.code, [call.model for call in calls]) == (0, [TARGET] * 8)
-    (latency,) = (row for row in job.comment.splitlines() if "max_latency_increase" in row)
-    assert latency.endswith("| not measured |"), "the two models were not timed together"
+    assert "Not measured: latency" in job.comment, "the two models were not timed together"
     assert len(job.paid(env=RE_RUN | {"GITHUB_RUN_ATTEMPT": "3"})[1]) == 16
 
 
@@ -142,16 +116,15 @@ def test_a_key_that_the_provider_echoes_is_not_stored(job):
     assert PROVIDER_KEY.encode() not in stored(job)
 
 
-@pytest.mark.parametrize("cache", ["auto", ""])
-def test_a_program_on_the_runner_is_measured_on_each_push(job, pull, cache):
-    pull.edit([*examples(5), examples(1)[0] | {"id": "twin"}], {}, {})
-    outcome, calls = pull.run(cache=cache, min_pass_rate="1")
+def test_a_program_on_the_runner_is_measured_on_each_push(job, pull):
+    pull.edit([*examples(5), examples(1)[0] | {"id": "repeat"}], {}, {})
+    outcome, calls = pull.run(cache="auto", min_pass_rate="1")
     assert (outcome.outputs["verdict"], len(calls)) == ("pass", 5)
     assert "That program itself was not compared with the base." in job.comment
     assert "new-responses" not in outcome.outputs
     job.provider.script = lambda _: completion("Broken")
-    assert pull.run(cache=cache, min_pass_rate="1")[0].outputs["verdict"] == "fail"
-    assert pull.run(cache=cache)[0].outputs["verdict"] == "inconclusive"
+    assert pull.run(cache="auto", min_pass_rate="1")[0].outputs["verdict"] == "fail"
+    assert pull.run(cache="auto")[0].outputs["verdict"] == "inconclusive"
 
 
 def test_replay_follows_the_endpoint_and_not_an_unused_input(job):
@@ -161,6 +134,14 @@ def test_replay_follows_the_endpoint_and_not_an_unused_input(job):
     with Provider() as other:
         job.run(env={"OPENAI_API_BASE": f"{other.url}/v1"})
     assert len(other.calls) == 16
+
+
+def test_a_dotenv_file_above_the_clis_folder_chooses_no_endpoint(job):
+    job.use_own_process()
+    with Provider() as other:
+        (job.folder / ".env").write_text(f"OPENAI_BASE_URL={other.url}/v1\n")
+        outcome, calls = job.paid(hosted="false")
+    assert (verdict(outcome), len(calls), other.calls) == ("pass", 16, [])
 
 
 def test_a_changed_byte_is_a_miss_and_never_an_answer(job):

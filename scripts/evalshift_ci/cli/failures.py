@@ -13,17 +13,29 @@ from evalshift_ci.results import Tally
 OF_A_COMMAND = "command: "
 
 _REJECTED_KEY = "the provider rejected the API key"
+_NO_QUOTA = "the provider's quota is used up"
 _RATE_LIMIT = "the provider's rate limit or quota was reached"
 _OUTAGE = "the provider could not be reached or failed"
 _UNTRUSTED = "the provider's certificate is not trusted"
 _NO_PACKAGE = "the provider needs a package that is not installed"
 _QUOTED_CHARACTERS = 400
 _UNKNOWN = "an error that the action does not know"
-_SPENT = r"insufficient.(quota|balance|credit)|credit balance|usage limit|budget has|current quota"
+_ADD_CREDIT = "Add credit or raise the quota, then re-run the job."
 # By litellm's name for the error, which comes before the provider's own text and its numbers.
 _PROVIDER_CAUSES = (
     (
-        rf"RateLimitError|quota|{_SPENT}",
+        r"Request too large for",
+        "the request was larger than the provider's rate limit allows",
+        "Shorten those examples, lower max_tokens, or raise the limit.",
+    ),
+    (
+        r"insufficient.(quota|balance|credit)|credit balance|usage limit|budget has|current quota"
+        r"|PerDay",
+        _NO_QUOTA,
+        _ADD_CREDIT,
+    ),
+    (
+        r"RateLimitError|quota",
         _RATE_LIMIT,
         "Lower defaults.concurrency or raise the quota, then re-run the job.",
     ),
@@ -102,35 +114,32 @@ def may_pass(error: str) -> bool:
 
 
 def is_bad_key(error: str) -> bool:
-    return diagnosis(error)[0] == _REJECTED_KEY
+    """Whether the key is wrong, or has no credit left."""
+    return diagnosis(error)[0] in (_REJECTED_KEY, _NO_QUOTA)
 
 
 def is_rejection(error: str) -> bool:
     """Whether it is about the request, and not about the provider or the job's setup."""
-    return not may_pass(error) and diagnosis(error)[0] not in (
-        _REJECTED_KEY,
-        _UNTRUSTED,
-        _NO_PACKAGE,
-    )
+    is_about_setup = is_bad_key(error) or diagnosis(error)[0] in (_UNTRUSTED, _NO_PACKAGE)
+    return not (may_pass(error) or is_about_setup)
 
 
 def is_spent_quota(error: str, is_told_to_wait: bool) -> bool:
-    """Gemini uses the same words for a limit per minute, but then says how long to wait."""
-    return "PerDay" in error or (not is_told_to_wait and bool(re.search(_SPENT, error, re.I)))
+    """Gemini has the same words for a limit that soon lifts, and names a wait for a daily one."""
+    soon_lifts = (is_told_to_wait or "PerMinute" in error) and "PerDay" not in error
+    return diagnosis(error)[0] == _NO_QUOTA and not soon_lifts
 
 
 def spent_quota(model: str, error: str) -> Incomplete:
-    fix = "Add credit or raise the quota, then re-run the job."
-    return Incomplete(
-        f"the provider's quota for {model} is used up", fix, quoted(error), repeats=True
-    )
+    cause = f"the provider's quota for {model} is used up"
+    return Incomplete(cause, _ADD_CREDIT, quoted(error), repeats=True)
 
 
 def stalled(minutes: float, rate_limit: str = "") -> Incomplete:
     cause = f"no call finished for {minutes:g} minutes (stall-minutes), so the run was stopped"
     fix = "Check the provider's status, then re-run the job."
     if rate_limit:
-        cause = f"the provider's rate limit did not lift within {minutes:g} minutes (stall-minutes)"
+        cause = f"the provider's rate limit lasts over {minutes:g} minutes (stall-minutes)"
         fix = "Raise the limit or stall-minutes, then re-run the job."
     return Incomplete(cause, fix, quoted(rate_limit), repeats=True)
 

@@ -7,6 +7,7 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from evalshift_ci.cli import failures
@@ -22,6 +23,7 @@ from evalshift_ci.scores import Answer, Fault
 
 Record = dict[str, Any]
 
+CHARACTERS_PER_TOKEN = 3  # on the low side, so that a first estimate errs towards the cap
 _THINKING = re.compile(r"\s*<think(?:ing)?>.*?(?:</think(?:ing)?>\s*|\Z)", re.DOTALL)
 
 
@@ -68,7 +70,8 @@ class Asker:
         if request.model == APPLICATION:
             return self._once([request.key, ask], lambda _: self._run(request))
         return self._once(
-            [request.key, ask], lambda key: self._call(key, request.model, request.body)
+            [request.key, ask],
+            lambda key: self._call(key, request.model, request.body, request.side.is_base),
         )
 
     def verdict(
@@ -137,15 +140,16 @@ class Asker:
                 self._answers[key] = asyncio.ensure_future(fetched())
         return self._answers[key]
 
-    async def _call(self, key: str, model: str, body: Mapping[str, Any]) -> Record:
+    async def _call(
+        self, key: str, model: str, body: Mapping[str, Any], is_for_base: bool = False
+    ) -> Record:
         if model not in self._prices:
             self._prices[model] = asyncio.ensure_future(self.cli.later("price", model=model))
         price_in, price_out = await self._prices[model]
         most_tokens = body.get("max_tokens") or DEFAULT_NUMBERS["max_tokens"]
-        estimate = len(str(body)) / 3 * price_in + most_tokens * price_out
-        reply = await self._pacer.call(
-            model, estimate, lambda: self.cli.later("ask", key=key, model=model, request=body)
-        )
+        estimate = len(str(body)) / CHARACTERS_PER_TOKEN * price_in + most_tokens * price_out
+        attempt = partial(self.cli.later, "ask", key=key, model=model, request=body)
+        reply = await self._pacer.call(model, estimate, attempt, is_for_base)
         return self._paid(reply["record"])
 
     def _paid(self, record: Record) -> Record:
