@@ -1,16 +1,19 @@
 """Which commit is the base, and how its files are read."""
 
+import hashlib
 import shutil
 
 import pytest
 
 from dev.stand_ins import projects
-from dev.stand_ins.repository import git
+from dev.stand_ins.github import TOKEN
+from dev.stand_ins.repository import GitServer, Repository, git
 from dev.stand_ins.server import Reply, Server
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.scenes import BREAK
 
 ROWS = projects.examples(6)
+ALL_BROKE = "fail", "worse than the base: pass rate 100% → 0%; 6 of 6 examples broke"
 
 
 def write(folder, text, **more):
@@ -22,6 +25,10 @@ def asked(calls):
     return {call.prompt.partition(" question")[0] for call in calls}
 
 
+def verdict(outcome):
+    return outcome.outputs["verdict"], outcome.results[0]["reason"][: len(ALL_BROKE[1])]
+
+
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -30,7 +37,7 @@ def test_a_renamed_prompt_file_in_a_subfolder_is_read_and_never_run(job, pull):
     def in_file(name, text):
         entry = {"id": "reply", "detection": "python_string", "path": f"../{name}", "variable": "P"}
         write(job.workspace / "svc", "", prompts=[entry])
-        code = f"open('ran', 'w')\nP = 'unused'\nP = '{text} {{q}}'\nP += 'unseen'\n"
+        code = f"open('ran', 'w')\nP = 'unused'\nP = '{text} {{q}}'\n"
         (job.workspace / name).write_text(code)
 
     in_file("old.py", "cite")
@@ -40,7 +47,7 @@ def test_a_renamed_prompt_file_in_a_subfolder_is_read_and_never_run(job, pull):
     pull.push()
     before = snapshot(job.workspace)
     outcome, calls = pull.run(config="svc/evalshift.yaml", suite="svc/golden.jsonl")
-    assert (outcome.outputs["verdict"], asked(calls)) == ("fail", {"cite", "answer"})
+    assert (verdict(outcome), asked(calls)) == (ALL_BROKE, {"cite", "answer"})
     assert snapshot(job.workspace) == before
 
 
@@ -54,12 +61,145 @@ def test_a_link_that_is_pointed_at_another_prompt_is_a_change(job, pull):
     link.unlink()
     link.symlink_to("answer.py")
     pull.push()
-    assert pull.run()[0].outputs["verdict"] == "fail"
+    assert verdict(pull.run()[0]) == ALL_BROKE
 
 
-def test_a_renamed_prompt_is_still_compared(pull):
-    pull.edit(ROWS, {}, {"prompts": [prompt("answer {q}", "renamed")]})
-    assert pull.run()[0].outputs["verdict"] == "fail"
+IN_A_FILE = [{"id": "reply", "path": "prompts/reply.md"}]
+
+
+def write_prompt(folder, text):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "reply.md").write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "config"),
+    [
+        ("evalshift.yaml", "real/evalshift.yaml", "evalshift.yaml"),
+        ("linked", "real", "linked/evalshift.yaml"),
+    ],
+    ids=["config", "folder"],
+)
+def test_a_linked_config_reads_the_folder_that_it_is_really_in(job, pull, link, target, config):
+    write(job.workspace / "real", "", prompts=IN_A_FILE)
+    write_prompt(job.workspace / "prompts", "the wrong folder {q}")
+    (job.workspace / "real/prompts").symlink_to("../texts")
+    (job.workspace / link).unlink(missing_ok=True)
+    (job.workspace / link).symlink_to(target)
+    for text, commit in (("cite {q}", pull.set_base), ("answer {q}", pull.push)):
+        write_prompt(job.workspace / "texts", text)
+        commit()
+    outcome, calls = pull.run(config=config, suite="real/golden.jsonl")
+    assert (verdict(outcome), asked(calls)) == (ALL_BROKE, {"cite", "answer"})
+
+
+def test_a_checkout_below_the_workspace_has_a_base(job, pull):
+    pull.edit(ROWS, {}, BREAK)
+    job.workspace.rename(job.folder / "app")
+    job.workspace.mkdir()
+    (job.folder / "app").rename(job.workspace / "app")
+    assert verdict(pull.run(config="app/evalshift.yaml")[0]) == ALL_BROKE
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_suite_in_git_lfs_has_a_base_only_while_it_is_the_same_file(job, pull, is_edited):
+    write(job.workspace, "cite {q}")
+    rows = (suite := job.workspace / "golden.jsonl").read_bytes()
+    name = hashlib.sha256(rows).hexdigest()
+    suite.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{name}\nsize 9\n")
+    pull.set_base()
+    pull.push()
+    suite.write_bytes(rows.replace(b"question", b"edited") if is_edited else rows)
+    outcome, calls = pull.run()
+    expected = ("conditional_pass", 6) if is_edited else ("skipped", 0)
+    assert (outcome.outputs["verdict"], len(calls)) == expected
+    assert ("is a Git LFS pointer" in job.comment) is is_edited
+
+
+@pytest.fixture
+def server(job):
+    with GitServer(job.folder, TOKEN) as serving:
+        yield serving
+
+
+def check_out_from(server, pull, *fetch, sparse=(), keeps_login=False):
+    """As actions/checkout does. The pull request's files are all that it fetches for itself."""
+    workspace, header = pull.job.workspace, f"AUTHORIZATION: basic {server.login}"
+    shutil.rmtree(workspace)
+    workspace.mkdir()
+    git(workspace, "init", "--quiet")
+    git(workspace, "remote", "add", "origin", f"{server.url}/origin")
+    git(workspace, "config", login := f"http.{server.url}/.extraheader", header)
+    git(workspace, "fetch", "--quiet", "--no-tags", *fetch, "origin", pull.merge)
+    if sparse:
+        git(workspace, "sparse-checkout", "set", *sparse)
+    git(workspace, "checkout", "--quiet", "--detach", pull.merge)
+    git(workspace, "submodule", "--quiet", "init")
+    git(workspace, "-c", f"{login}={header}", "submodule", "--quiet", "update", "--depth=1")
+    if not keeps_login:
+        git(workspace, "config", "--unset", login)
+    server.requests.clear()
+
+
+def edit_a_prompt_beside_a_large_file(job, pull):
+    write(job.workspace, "", prompts=IN_A_FILE)
+    for text, commit in (("cite {q}", pull.set_base), ("answer {q}", pull.push)):
+        write_prompt(job.workspace / "prompts", text)
+        write_prompt(job.workspace / "large", f"never needed {text}")
+        commit()
+    return git(pull.repository.folder, "rev-parse", f"{pull.base}:large/reply.md")
+
+
+@pytest.mark.parametrize(
+    ("fetch", "sparse", "keeps_login", "token"),
+    [
+        (["--depth=1"], [], False, TOKEN),
+        (["--depth=1", "--filter=blob:none"], ["prompts"], False, TOKEN),
+        (["--depth=2", "--filter=blob:none"], ["prompts"], True, TOKEN),
+        (["--filter=blob:none"], [], False, TOKEN),
+        (["--filter=tree:0"], ["prompts"], True, ""),
+    ],
+    ids=["shallow", "sparse", "sparse-with-parents", "no-blobs", "no-trees-and-its-own-login"],
+)
+def test_a_partial_checkout_gets_its_base_and_stays_as_it_was(
+    job, pull, server, fetch, sparse, keeps_login, token
+):
+    unneeded = edit_a_prompt_beside_a_large_file(job, pull)
+    check_out_from(server, pull, *fetch, sparse=sparse, keeps_login=keeps_login)
+    before = snapshot(job.workspace)
+    outcome, _ = pull.run(env={"GITHUB_SERVER_URL": server.url}, github_token=token)
+    assert verdict(outcome) == ALL_BROKE
+    assert snapshot(job.workspace) == before
+    assert job.github.seen("/contents/") == []
+    assert not any(unneeded.encode() in request.content for request in server.requests)
+
+
+def test_a_file_that_a_sparse_checkout_leaves_out_is_named_with_the_cure(job, pull, server):
+    edit_a_prompt_beside_a_large_file(job, pull)
+    check_out_from(server, pull, "--depth=1", "--filter=blob:none", sparse=["large"])
+    outcome, calls = pull.run(env={"GITHUB_SERVER_URL": server.url})
+    assert (outcome.outputs["verdict"], calls) == ("error", [])
+    assert "'prompts/reply.md' is missing\nThis checkout is sparse." in outcome.annotations("error")
+
+
+def test_a_prompt_in_a_submodule_is_read_at_the_bases_commit(job, pull, server):
+    prompts, origin = Repository(job.folder / "prompts"), pull.repository.folder
+    write(job.workspace, "", prompts=IN_A_FILE)
+    listed = f'[submodule "prompts"]\npath = prompts\nurl = {server.url}/prompts\n'
+    (job.workspace / ".gitmodules").write_text(listed)
+    commits = []
+    for text, branch in (("cite {q}", "main"), ("answer {q}", "feature")):
+        write_prompt(job.folder / "texts", text)
+        entry = f"160000,{prompts.commit(job.folder / 'texts')},prompts"
+        pull.repository.commit(job.workspace, branch)
+        git(origin, "update-index", "--add", "--cacheinfo", entry)
+        git(origin, "commit", "--quiet", "--message", "Pin the prompts")
+        commits.append(git(origin, "rev-parse", "HEAD"))
+    (pull.base, job.github.head), pull.merge = commits, pull.repository.merge("feature")
+    check_out_from(server, pull, "--depth=1")
+    before = snapshot(job.workspace)
+    assert verdict(pull.run(env={"GITHUB_SERVER_URL": server.url})[0]) == ALL_BROKE
+    assert snapshot(job.workspace) == before
 
 
 @pytest.fixture
@@ -115,7 +255,7 @@ def test_without_git_the_base_is_read_through_the_api_however_large(job):
     )
     job.branch_off()
     projects.write_config(job.workspace, defaults=ONE_MODEL, evaluators=CITES, **BREAK)
-    assert job.run(hosted="false").outputs["verdict"] == "fail"
+    assert verdict(job.run(hosted="false")) == ALL_BROKE
     assert len(job.github.seen("/git/blobs/")) == 1
 
 

@@ -1,6 +1,8 @@
 import pytest
 
 from dev.stand_ins import projects
+from evalshift_ci.errors import Stop
+from evalshift_ci.job.inputs import Inputs, check_ready_to_run, read_settings
 from harness.job import PASSING
 from harness.pull import prompt
 
@@ -27,7 +29,7 @@ def uninstalled(job):
         ({"evalshift_version": "1.2.0 --pre"}, "must be one exact version"),
         ({"evalshift_version": "latest"}, "must be one exact version"),
         ({"suite": "golden.jsonl", "suite_name": "a"}, "mutually exclusive"),
-        ({"suite_name": "a", "evalshift_version": "0.13.1"}, "the pin is 0.13.1"),
+        ({"evalshift_version": "0.13.1"}, "the pin is 0.13.1"),
         ({"suite_name": " , "}, "names no suite"),
         ({"suite": "gone.jsonl"}, "suite file 'gone.jsonl' does not exist"),
         ({"config": "gone.yaml"}, "config file 'gone.yaml' does not exist"),
@@ -40,7 +42,20 @@ def uninstalled(job):
         ({"paths": "{src,eval}/**"}, "one glob per line"),
     ],
 )
-def test_a_bad_input_is_named_before_the_install(uninstalled, inputs, message):
+def test_a_bad_input_is_named(tmp_path, monkeypatch, inputs, message):
+    projects.write_project(tmp_path, PASSING)
+    monkeypatch.chdir(tmp_path)
+    given = {name.replace("_", "-"): value for name, value in inputs.items()}
+    with pytest.raises(Stop) as stop:
+        check_ready_to_run(read_settings(Inputs({"token": "es_abcd"} | given)), "", str)
+    assert message in stop.value.explanation
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [({"token": ""}, "input 'token' is required"), ({"max_drop": "5"}, "a number from 0 to 1")],
+)
+def test_a_bad_input_stops_the_job_before_the_install(uninstalled, inputs, message):
     outcome = uninstalled.run(**inputs)
     assert outcome.code == 1
     assert message in outcome.annotations("error")
@@ -48,6 +63,13 @@ def test_a_bad_input_is_named_before_the_install(uninstalled, inputs, message):
     assert outcome.outputs["conclusion"] == "failure"
     assert uninstalled.status["state"] == "error"
     assert uninstalled.hosted.requests == []
+
+
+@pytest.mark.parametrize(("cache", "trusts"), [("auto", False), ("", False), ("true", True)])
+def test_only_cache_true_replays_a_program_on_the_runner(tmp_path, monkeypatch, cache, trusts):
+    projects.write_project(tmp_path, PASSING)
+    monkeypatch.chdir(tmp_path)
+    assert read_settings(Inputs({"cache": cache})).trusts_local_endpoints is trusts
 
 
 def test_a_fork_is_told_why_it_has_no_token(uninstalled):

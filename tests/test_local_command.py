@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import yaml
 
 from dev import ROOT
-from dev.stand_ins.projects import MODELS, examples, write_suites
+from dev.stand_ins.projects import MODELS, examples, write_project, write_suites
 from dev.stand_ins.provider import by_keyword, completion, refusal
 from dev.stand_ins.repository import Repository, git
 from dev.stand_ins.world import machine_environment
@@ -29,14 +30,31 @@ FROM_CHECKOUT = [
 ]
 
 
-def run_locally(job, program, *arguments, warm=True, **variables):
+def start_locally(job, program, *arguments, warm=True, folder="", **variables):
     cache = job.folder / "cache"
     if warm and not cache.exists():
         (cache / "evalshift-action").mkdir(parents=True)
         (cache / "evalshift-action" / f"cli-{PIN}").symlink_to(job.cli_environment)
     environment = machine_environment() | job.world.endpoints() | {"XDG_CACHE_HOME": str(cache)}
-    options = {"env": environment | variables, "capture_output": True, "encoding": "utf-8"}
-    return subprocess.run([*program, *arguments], cwd=job.workspace, **options)
+    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+    options = {"env": environment | variables, "cwd": job.workspace / folder, "encoding": "utf-8"}
+    return subprocess.Popen([*program, *arguments], **options, **pipes)
+
+
+def finish(process):
+    printed = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(process.args, process.returncode, *printed)
+
+
+def run_locally(job, program, *arguments, **options):
+    return finish(start_locally(job, program, *arguments, **options))
+
+
+def ends(done):
+    """The exit status, and whether the report opens with the break of every example."""
+    return done.returncode, done.stdout.startswith(
+        "\n❌ failed: worse than the base: pass rate 100% → 0%"
+    )
 
 
 def as_a_clone(job, pull):
@@ -88,11 +106,10 @@ def test_it_prints_for_a_terminal_replays_and_leaves_everything_else_alone(job, 
     before = git(job.workspace, "status", "--porcelain", "--ignored")
     on_a_runner = job.world.job_environment(job.folder / "runner", {})
     done = run_locally(job, FROM_CHECKOUT, "--cache", "true", **on_a_runner)
-    assert (done.returncode, len(job.provider.calls)) == (1, 32)
-    for line in (r"Rule: does not match \[HELP-\d+\]", "    + answer *{q}* | <b>"):
+    assert (ends(done), len(job.provider.calls)) == ((1, True), 32)
+    for line in (r"Why: it does not match \[HELP-\d+\]", "    + answer *{q}* | <b>"):
         assert line in done.stdout.splitlines()
-    assert done.stdout.split("\n")[1].startswith("❌ failed: worse than the base: 8 of 8 examples")
-    assert "Progress: 16 of 16 calls done" in done.stderr
+    assert "Asking: 24 of 24 done" in done.stderr
     assert not any(mark in done.stdout + done.stderr for mark in ("::", "**", "<details"))
     assert Path(done.stdout.rpartition("Full report: ")[2].strip()).is_file()
     assert (job.github.requests, job.hosted.requests) == ([], [])
@@ -160,7 +177,7 @@ def test_local_base_head_parent_is_that_commit(job, pull):
     three_commits(job, pull)
     git(job.workspace, "checkout", "--quiet", "--detach", "HEAD~1")
     done = run_locally(job, FROM_CHECKOUT, "--base", "HEAD~1", "--cache", "true")
-    assert done.returncode == 1, done.stdout
+    assert ends(done) == (1, True)
 
 
 def test_local_commits_on_main_that_are_not_pushed_are_judged(job, pull):
@@ -171,15 +188,63 @@ def test_local_commits_on_main_that_are_not_pushed_are_judged(job, pull):
     job.write(ROWS, **BREAK, **usual)
     git(job.workspace, "commit", "--quiet", "--all", "--message", "break")
     done = run_locally(job, FROM_CHECKOUT, "--cache", "true")
-    assert done.returncode != 0, done.stdout
+    assert ends(done) == (1, True)
 
 
-def test_local_answers_are_replayed_whichever_suites_are_named(job, pull):
+def test_answers_are_replayed_whichever_suites_are_named_and_outlast_cache_false(job, pull):
     suites = {"a": examples(4, tag="a"), "b": examples(4, tag="b")}
     write_suites(job.workspace, suites)
     pull.set_base()
     clone(job, pull)
     run_locally(job, FROM_CHECKOUT, "--suite-name", "*", "--cache", "true")
     assert len(job.provider.calls) == 16
+    run_locally(job, FROM_CHECKOUT, "--suite-name", "b", "--cache", "false")
+    assert len(job.provider.calls) == 16 + 8
     run_locally(job, FROM_CHECKOUT, "--suite-name", "a", "--cache", "true")
-    assert len(job.provider.calls) == 16
+    assert len(job.provider.calls) == 16 + 8
+
+
+def test_two_commands_at_once_share_one_install_and_pay_once(job, pull):
+    """The first two are of one project. The third, of another, needs only the same CLI."""
+    pull.edit(ROWS, {}, BREAK)
+    as_a_clone(job, pull)
+    write_project(job.workspace / "other", examples(3, "other"))
+    own, other = (
+        ["--cache", "true"],
+        ["--config", "other/evalshift.yaml", "--compare-base", "false"],
+    )
+    started = [start_locally(job, FROM_CHECKOUT, *it, warm=False) for it in (own, own, other)]
+    first, second, third = done = list(map(finish, started))
+    assert (ends(first), ends(second), third.returncode) == ((1, True), (1, True), 0)
+    assert sum("Installing evalshift" in it.stderr for it in done) == 1
+    assert len(job.provider.calls) == 20 + 20
+
+
+def test_from_a_subfolder_it_runs_the_sole_wired_suite_against_the_default_branch(job, pull):
+    usual = {"defaults": ONE_MODEL, "evaluators": CITES}
+    write_suites(job.workspace, {"only": ROWS}, prompts=[prompt("cite {q}")], **usual)
+    pull.set_base()
+    git(pull.repository.folder, "branch", "--move", "production")
+    shutil.rmtree(job.workspace)
+    git(job.folder, "clone", "--quiet", pull.repository.folder, job.workspace)
+    git(job.workspace, "switch", "--quiet", "--create", "feature")
+    write_suites(job.workspace, {"only": ROWS}, **BREAK, **usual)
+    git(job.workspace, "commit", "--quiet", "--all", "--message", "break")
+    done = run_locally(job, FROM_CHECKOUT, "--json", folder=".evalshift/suites")
+    (result,) = json.loads(done.stdout)
+    assert (done.returncode, result["suite"]) == (1, "only")
+    assert "10 of 10 examples broke" in result["reason"]
+
+    git(job.workspace, "remote", "set-head", "origin", "--delete")
+    done = run_locally(job, FROM_CHECKOUT)
+    assert done.returncode == 2
+    assert "git does not say which branch is the default" in done.stdout
+
+
+def test_on_a_python_that_is_too_new_it_installs_nothing_and_advises_no_flag(job):
+    too_new = FROM_CHECKOUT[-1].replace("; sys.exit", "; sys.version_info = (3, 15, 0); sys.exit")
+    done = run_locally(job, [*FROM_CHECKOUT[:-1], too_new], warm=False)
+    assert (done.returncode, "Installing" in done.stderr) == (2, False)
+    assert "cannot be installed on Python 3.15" in done.stdout
+    assert "uv tool install --python 3.14" in done.stdout
+    assert "python-version" not in done.stdout

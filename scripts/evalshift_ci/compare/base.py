@@ -14,6 +14,9 @@ from evalshift_ci.redaction import redact
 from evalshift_ci.remote.github import github_api, repo
 from evalshift_ci.remote.transport import REQUEST_SECONDS, Api, RequestError
 
+_USUAL_BRANCHES = ("main", "master", "trunk", "develop")
+_NAME_THE_BASE = "Name one with --base, fetch it, or use --compare-base false."
+
 
 @dataclass(frozen=True)
 class Base:
@@ -29,10 +32,9 @@ def find_checkout(config: str, context: Context) -> Git | None:
     git = Git(Path(config).parent, context.variables)
     if not (root := git.root()):
         return None
-    while outer := replace(git, folder=root).answer(
-        "rev-parse", "--show-superproject-working-tree"
-    ):
-        if root.samefile(".") or root.resolve() in Path.cwd().resolve().parents:
+    while not Path.cwd().resolve().is_relative_to(root.resolve()):
+        outer = replace(git, folder=root).answer("rev-parse", "--show-superproject-working-tree")
+        if not outer:
             break
         root = Path(outer)
     # A workspace may have no git of its own, on a runner that lives in a repository.
@@ -48,20 +50,28 @@ def find_base(git: Git | None, context: Context, folder: Path) -> Base:
     if git and not (git.folder.samefile(".") or any(map(git.commit, commits))):
         return Base("", why_not="the config is in another repository than the pull request's")
     github = github_api(context, REQUEST_SECONDS)
-    tokens = {context.variables.get("GITHUB_SERVER_URL", ""): context.github_token}
     try:
         commit = _base_commit(context, git, github)
+        return Base(commit, _open_commit(commit, git, context, folder))
+    except (GitError, RequestError) as error:
+        raise not_fetched(error) from None
+
+
+def _open_commit(
+    commit: str, git: Git | None, context: Context, folder: Path
+) -> GitFiles | ApiFiles:
+    """With git where it can fetch, and otherwise through the API."""
+    github = github_api(context, math.inf)
+    if git:
+        tokens = {context.variables.get("GITHUB_SERVER_URL", ""): context.github_token}
         try:
-            if git:
-                return Base(commit, GitFiles(git, commit, folder, tokens))
+            return GitFiles(git, commit, folder, tokens)
         except GitError:
             if not github:
                 raise
-        if not (github := github_api(context, math.inf)):
-            raise RequestError("there is no git checkout, and no github-token to ask with")
-        return Base(commit, ApiFiles(github, repo(context), commit, git.folder if git else Path()))
-    except (GitError, RequestError) as error:
-        raise not_fetched(error) from None
+    if not github:
+        raise RequestError("there is no git checkout, and no github-token to ask with")
+    return ApiFiles(github, repo(context), commit, git.folder if git else Path())
 
 
 def not_fetched(error: Exception) -> Incomplete:
@@ -101,7 +111,6 @@ def _base_commit(context: Context, git: Git | None, github: Api | None) -> str:
 
 def _local_base(git: Git | None, name: str, folder: Path) -> Base:
     """Where the working tree left the branch or commit that the user named."""
-    fix = "Name one with --base, fetch it, or use --compare-base false."
     if not git:
         raise Stop("this folder is not in a git repository", "Use --compare-base false.")
     name = name or _default_branch(git)
@@ -111,19 +120,25 @@ def _local_base(git: Git | None, name: str, folder: Path) -> Base:
     is_current = git.answer("branch", "--show-current") == name
     tips = list(filter(None, [pulled, "" if pulled and is_current else git.commit(name)]))
     if not (commit := tips and git.answer("merge-base", "HEAD", *tips)):
-        raise Stop(f"'{name}' is no branch or commit that this one comes from", fix)
+        raise Stop(f"'{name}' is no branch or commit that this one comes from", _NAME_THE_BASE)
     try:
         return Base(commit, GitFiles(git, commit, folder, {}))
     except GitError as error:
-        raise Stop("the base could not be read", fix, redact(str(error))) from None
+        raise Stop("the base could not be read", _NAME_THE_BASE, redact(str(error))) from None
 
 
 def _default_branch(git: Git) -> str:
-    """The one that the remote names. A repository that was never cloned has a usual name."""
-    if named := git.answer("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
-        return named.removeprefix("origin/")
-    listed = git.answer(
-        "for-each-ref", "--format=%(refname:lstrip=-1)", "refs/heads", "refs/remotes"
-    )
-    usual = "main", "master", "trunk", "develop", git.answer("branch", "--show-current")
-    return next((name for name in usual if name in listed.split()), "main")
+    """The one that the remote names. Failing that, one with a usual name, or the only one."""
+    if named := git.answer(
+        "for-each-ref", "--format=%(symref:lstrip=3)", "refs/remotes/origin/HEAD"
+    ):
+        return named
+    branches = {
+        *git.answer("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split(),
+        *git.answer("for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes/origin").split(),
+    }
+    if usual := [name for name in _USUAL_BRANCHES if name in branches]:
+        return usual[0]
+    if len(branches) != 1:
+        raise Stop("git does not say which branch is the default", _NAME_THE_BASE)
+    return branches.pop()

@@ -1,7 +1,9 @@
 """Reads the files of a commit, with git or through GitHub's API. The checkout is never changed."""
 
 import base64
+import hashlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,19 +12,31 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from evalshift_ci.job.git import Git, GitError
-from evalshift_ci.project.files import MAX_FILE_BYTES, too_large
+from evalshift_ci.project.files import MAX_FILE_BYTES, Workspace, too_large
 from evalshift_ci.remote.github import file_content
 from evalshift_ci.remote.transport import Api, RequestError, origin
 
 _LINK, _SUBMODULE = "120000", "160000"
 _MAX_LINKS = 40
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S*\s+oid sha256:(\w+)")
 
 
 def _parts_from(root: Path, path: Path) -> list[str]:
     """The way from the root to a path. Links are not followed, as the base's may differ."""
-    start = path.parent.resolve() if path.is_absolute() else Path.cwd().resolve()
-    rest = [path.name] if path.is_absolute() else path.parts
-    return [*Path(os.path.relpath(start, root.resolve())).parts, *rest]
+    root, start, rest = root.resolve(), Path(path.anchor).resolve(), list(path.parts)
+    del rest[: bool(path.anchor)]
+    while rest and not start.is_relative_to(root):  # The checkout may be below the workspace.
+        start = (start / rest.pop(0)).resolve()
+    return [*Path(os.path.relpath(start, root)).parts, *rest]
+
+
+def _behind_pointer(content: bytes | None, path: Path) -> bytes | None:
+    """A commit holds only the hash of a file in Git LFS. The workspace may have that very file."""
+    if pointer := _LFS_POINTER.match(content or b""):
+        held = Workspace().read(path)
+        if held and hashlib.sha256(held).hexdigest() == pointer[1].decode():
+            return held
+    return content
 
 
 class GitFiles:
@@ -50,7 +64,7 @@ class GitFiles:
         self._blob, self._submodule = cache(self._read_blob), cache(self._open_submodule)
 
     def read(self, path: Path) -> bytes | None:
-        return self._read(_parts_from(self._checkout.folder, path), path)
+        return _behind_pointer(self._read(_parts_from(self._checkout.folder, path), path), path)
 
     def real(self, path: Path) -> Path:
         root = self._checkout.folder
@@ -93,7 +107,9 @@ class GitFiles:
             mode, sha = self.entries.get("/".join([*here, part]), ("", ""))
             if mode != _LINK:
                 here.append(part)
-            elif (links := links + 1) < _MAX_LINKS:
+            elif (links := links + 1) > _MAX_LINKS:
+                return "", []
+            else:
                 ahead[:0] = PurePosixPath(os.fsdecode(self._blob(sha))).parts
             if mode == _SUBMODULE:
                 break
@@ -120,12 +136,25 @@ def _remote_settings(checkout: Git, tokens: Mapping[str, str]) -> tuple[tuple[st
         url = (checkout.folder / url).resolve().as_uri()
     remote = {"url": url, "promisor": "true", "partialclonefilter": "blob:none"}
     settings = [(f"remote.origin.{key}", value) for key, value in remote.items()]
+    if ssh := checkout.answer("config", "core.sshCommand"):
+        settings.append(("core.sshCommand", ssh))
+    if login := _login(checkout, url, tokens):
+        # The empty value drops the machine's own headers, as a server refuses two logins.
+        settings += [("http.extraHeader", ""), ("http.extraHeader", login)]
+        settings += [("http.followRedirects", "false"), ("credential.helper", "")]
+    return tuple(settings)
+
+
+def _login(checkout: Git, url: str, tokens: Mapping[str, str]) -> str:
+    """The one that actions/checkout has left, which may reach further, or else the job's token."""
+    left = checkout.answer("config", "--get-urlmatch", "http.extraHeader", url)
+    if left.lower().startswith("authorization:"):
+        return left
     for server, token in tokens.items():
         if token and origin(url) and origin(url) == origin(server):
             login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-            settings += [("http.extraHeader", f"Authorization: Basic {login}")]
-            settings += [("http.followRedirects", "false"), ("credential.helper", "")]
-    return tuple(settings)
+            return f"Authorization: Basic {login}"
+    return ""
 
 
 class ApiFiles:
@@ -142,7 +171,7 @@ class ApiFiles:
         ways = (_parts_from(self._root, spelling) for spelling in (path, self.real(path)))
         names = (Path(os.path.normpath("/".join(way))).as_posix() for way in ways)
         found = (self._content(name) for name in names if not name.startswith("../"))
-        return next((content for content in found if content is not None), None)
+        return _behind_pointer(next((it for it in found if it is not None), None), path)
 
     def real(self, path: Path) -> Path:
         return Path(os.path.relpath(os.path.realpath(path)))
@@ -158,6 +187,8 @@ class ApiFiles:
         except RequestError as error:
             if error.status != 404:
                 raise
+            return None
+        if entry.raw("type") == "submodule" or not entry:  # A folder is answered with a list.
             return None
         if (content := file_content(entry)) is None:
             blob = self._github.get(f"{self._repository}/git/blobs/{entry.raw('sha')}")
