@@ -8,6 +8,7 @@ from harness.pull import obedient, prompt
 from harness.scenes import BREAK, ROWS
 
 LABEL = "accept-regression"
+ALL_BROKE = "worse than the base: pass rate 100% → 0%; 10 of 10 examples broke"
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_it_holds_for_that_commit_and_in_the_queue_but_not_for_the_next(job, red
         "success",
         [],
     )
-    assert "accepted by maintainer: worse than the base: 10 of 10 examples" in job.comment
+    assert outcome.results[0]["reason"].startswith(f"accepted by maintainer: {ALL_BROKE}")
     assert verdict(red) == "conditional_pass"
 
     def in_queue(number):
@@ -71,6 +72,23 @@ def test_it_covers_neither_an_error_nor_the_migration(job, red):
     outcome, _ = label(red)
     verdicts = {c["check"]: c["verdict"] for c in outcome.results[0]["comparisons"]}
     assert (outcome.code, verdicts) == (1, {"migration": "fail", "change": "conditional_pass"})
+    assert (
+        "a regression against the base was accepted by maintainer" in outcome.results[0]["reason"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("floor", "verdict", "start"),
+    [
+        ("", "conditional_pass", "accepted by maintainer: prompt 'new'"),
+        ("0.5", "fail", "prompt 'new' has no base"),
+    ],
+)
+def test_it_covers_the_default_floor_but_not_one_that_was_set(job, pull, floor, verdict, start):
+    job.github.permissions = {"maintainer": "write"}
+    pull.edit(ROWS, {}, {"prompts": [prompt("cite {q}"), prompt("{q}", "new")]})
+    (result,) = label(pull, min_pass_rate=floor)[0].results
+    assert (result["verdict"], result["reason"][: len(start)]) == (verdict, start)
 
 
 def relabel(pull, action, by):

@@ -66,9 +66,9 @@ def sent_changes(
                 yield Note(f"{key} of '{name}'{values}")
             both = zip(base.models, head.models, strict=True)
             yield from (Note(f"model {was} → {now}") for was, now in both if was != now)
-    counts = Counter(
-        what for new, old in matches.items() for what in {*_row_changes(old, new, head)}
-    )
+    counts = Counter[str]()
+    for new_example, old_example in matches.items():
+        counts.update(sorted(set(_row_changes(old_example, new_example, head))))
     yield from (Note(f"{what} of {counted(n, 'example')}") for what, n in counts.most_common(5))
 
 
@@ -106,13 +106,21 @@ def untested(
 
 
 @_listed
+def left_out(base: Project, unasked: Mapping[str, int]) -> Iterator[Note]:
+    """Why the base cannot answer. `unasked` counts the answers that each cause has cost."""
+    if base.has_suite_file and base.unread_examples:
+        yield Note(f"in the base, {first_few([it.what for it in base.unread_examples], 1)}")
+    yield from (Note(f"{why} ({counted(count, 'answer')})") for why, count in unasked.items())
+
+
+@_listed
 def additions(
     base: Project, head: Project, prompts: Mapping[str, str], added: Sequence[Example]
 ) -> Iterator[Note]:
     yield from (Note(f"prompt '{name}' is new") for name in head.prompts if name not in prompts)
     if not base.has_suite_file:
         yield Note("the suite is new")
-    elif added:
+    elif added and base.examples:
         yield Note(f"{_examples(added)} added")
 
 
@@ -121,9 +129,6 @@ def suite_edits(
     base: Project, head: Project, prompts: Mapping[str, str], matches: Matches
 ) -> Iterator[Note]:
     """Each edit by which a pull request could pass with worse answers."""
-    if base.has_suite_file and not base.examples:
-        why = base.unread_examples[0].what
-        yield Note(f"the examples could not be checked for edits: in the base, {why}")
     kept = set(matches.values())
     if deleted := [example for example in base.examples if example not in kept]:
         yield Note(f"{_examples(deleted)} deleted, of {len(base.examples)}")
@@ -181,10 +186,8 @@ def _check_changes(before: Sequence[Check], after: Sequence[Check]) -> Iterator[
             continue
         was, now = (_measures(check) | {"blocking": check.blocking} for check in (old, new))
         for key in (key for key in was | now if was.get(key) != now.get(key)):
-            values, named = (
-                f"{_json(was.get(key))} → {_json(now.get(key))}",
-                f"the check '{old.title}'",
-            )
+            values = f"{_json(was.get(key))} → {_json(now.get(key))}"
+            named = f"the check '{old.title}'"
             if key == "files":
                 yield Note(f"{named}: a file that its command names is edited")
             elif key in _PRIVATE_SETTINGS:
@@ -196,9 +199,8 @@ def _check_changes(before: Sequence[Check], after: Sequence[Check]) -> Iterator[
 def _loosened_limits(base: Config, head: Config) -> Iterator[Note]:
     if base.has_policy and not head.has_policy:
         yield Note("migration_policy removed")
-    if base.policy.flag("fail_on_dropped_params") and not head.policy.flag(
-        "fail_on_dropped_params"
-    ):
+    was_strict, is_strict = (it.policy.flag("fail_on_dropped_params") for it in (base, head))
+    if was_strict and not is_strict:
         yield Note("fail_on_dropped_params true → false")
     for tag in ("", *base.slice_limits.values):
         if tag and tag not in head.slice_limits:

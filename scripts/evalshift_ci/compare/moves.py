@@ -1,6 +1,7 @@
 """Reads the base's suite, wherever the pull request has moved it, and matches it to the new one."""
 
 import json
+import os
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
@@ -19,6 +20,16 @@ from evalshift_ci.results import Suite
 # As in git, a file that is gone was renamed if at least half of it is in the new one.
 LEAST_SIMILARITY = 0.5
 MOST_CANDIDATES = 20
+# Several examples can have the same values, as "from A to B" and "from B to A" do. The one that
+# has the most else in common is taken.
+_TIE_BREAKS = (
+    ("expected", "inputs", "id"),
+    ("expected", "inputs"),
+    ("expected", "id"),
+    ("expected",),
+    ("inputs",),
+    (),
+)
 
 Item = TypeVar("Item")
 
@@ -37,25 +48,26 @@ def read_base(head: Project, reader: Reader, toolsets: Path) -> Project | None:
 
 
 def _base_suite(head: Project, config: Config, files: Files) -> Suite:
-    path = head.config.suite_file(head.suite)
+    """The base's suite of the same key, or else the one in the same file, wherever that was."""
     if head.suite.name in config.suites:
         return head.suite
-    old_keys = {
-        config.suite_file(Suite(name)): Suite(name)
+    # The file of each key that the pull request has removed or renamed.
+    lost_keys = {
+        _plain(config.suite_file(Suite(name))): Suite(name)
         for name in config.suites.values
-        if name not in head.config.suites or not head.suite.name
+        if name not in head.config.suites
     }
-    if path not in old_keys and not _has(files, path):
+    path = _plain(head.config.suite_file(head.suite))
+    if not _has(files, path):
         # Through the API there is no list of files, so the default places are tried by name.
-        usual = [
-            it for it in (Path(DEFAULT_SUITE), config.folder / DEFAULT_SUITE) if not it.exists()
-        ]
-        renamed = [it for it, suite in old_keys.items() if suite.name not in head.config.suites]
-        path = _most_similar(path, [*renamed, *usual, *_gone(files, path)], files) or path
-    is_wired = path in old_keys and (
-        head.suite.name or old_keys[path].name not in head.config.suites
-    )
-    return old_keys[path] if is_wired else Suite(path=path.as_posix())
+        usual = (Path(DEFAULT_SUITE), config.folder / DEFAULT_SUITE)
+        candidates = [*lost_keys, *(it for it in usual if not it.exists()), *_gone(files, path)]
+        path = _most_similar(path, candidates, files) or path
+    return lost_keys.get(path, Suite(path=path.as_posix()))
+
+
+def _plain(path: Path) -> Path:
+    return Path(os.path.normpath(path))
 
 
 def _has(files: Files, path: Path) -> bool:
@@ -66,10 +78,10 @@ def _has(files: Files, path: Path) -> bool:
 
 
 def _gone(files: Files, like: Path) -> list[Path]:
-    gone = (
-        it for it in files.missing_from_workspace() if it.suffix in (like.suffix, *SUITE_SUFFIXES)
-    )
-    return sorted(gone, key=lambda it: (it.name != like.name, it.suffix != like.suffix))
+    """The base's files that the workspace lacks. Those with a path like this one come first."""
+    suffixes, parts = (like.suffix, *SUITE_SUFFIXES), set(like.parts)
+    gone = (it for it in files.missing_from_workspace() if it.suffix in suffixes)
+    return sorted(gone, key=lambda it: (it.stem != like.stem, -len(parts & set(it.parts))))
 
 
 def _most_similar(path: Path, candidates: Sequence[Path], files: Files) -> Path | None:
@@ -89,21 +101,30 @@ def _most_similar(path: Path, candidates: Sequence[Path], files: Files) -> Path 
 
 def match_examples(old: Sequence[Example], new: Sequence[Example]) -> dict[Example, Example]:
     """The base's example for each new one that has one."""
+    traits = {example: _traits(example) for example in (*old, *new)}
 
-    def whole(example: Example) -> str:
-        return json.dumps([example.inputs, example.history], sort_keys=True)
+    def by(*names: str) -> Callable[[Example], Hashable]:
+        return lambda example: tuple(traits[example][name] for name in names)
 
     return _match(
         old,
         new,
         [
-            lambda example: (whole(example), example.id),
-            whole,
-            lambda example: (example.input_values, json.dumps(example.history, sort_keys=True)),
+            *(by("values", "history", *tie_break) for tie_break in _TIE_BREAKS),
             lambda example: example.id if example.has_written_id else None,
-            lambda example: example.input_values,
+            *(by("values", *tie_break) for tie_break in _TIE_BREAKS),
         ],
     )
+
+
+def _traits(example: Example) -> dict[str, Hashable]:
+    return {
+        "id": example.id,
+        "values": example.input_values,
+        "inputs": json.dumps(example.inputs, sort_keys=True),
+        "history": json.dumps(example.history, sort_keys=True),
+        "expected": json.dumps(example.expected, sort_keys=True),
+    }
 
 
 def match_prompts(base: Project, head: Project) -> dict[str, str]:
@@ -129,11 +150,13 @@ def _match(
     """One to one. Each key in turn matches what the earlier ones have left."""
     matches: dict[Item, Item] = {}
     for key in keys:
+        if len(matches) == min(len(old), len(new)):
+            break
         taken, waiting = set(matches.values()), defaultdict[Hashable, deque[Item]](deque)
         for item in (item for item in old if item not in taken):
             waiting[key(item)].append(item)
         waiting.pop(None, None)
         for item in (item for item in new if item not in matches):
-            if waiting and (alike := waiting.get(key(item))):
+            if alike := waiting.get(key(item)):
                 matches[item] = alike.popleft()
     return matches

@@ -3,18 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from evalshift_ci.compare import edits
 from evalshift_ci.compare.counting import Run
 from evalshift_ci.compare.moves import match_examples, match_prompts
-from evalshift_ci.compare.pairing import Models, Pair, Side, own_pairs
-from evalshift_ci.project.examples import Example
+from evalshift_ci.compare.pairing import Models, Pair, Request, Side, own_pairs
+from evalshift_ci.fields import Fields
+from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
 from evalshift_ci.project.files import Mistake
 from evalshift_ci.project.prompts import Prompt
-from evalshift_ci.redaction import redact
 from evalshift_ci.results import APPLICATION, Change, Purpose
-from evalshift_ci.scores import Note
-from evalshift_ci.text import counted
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,11 @@ class Plan:
             for pair in unanswered
             if pair.example not in added
         )
-        compared = {(p, to) for (p, (_, to)), n in kept.items() if n and 2 * n >= self.base_size}
+        compared = {
+            (prompt, model)
+            for (prompt, (_, model)), count in kept.items()
+            if count and 2 * count >= self.base_size
+        }
         alone = defaultdict(list)
         for prompt in head.project.prompts.values() if self.change else ():
             for model in dict.fromkeys(head.answered_by(prompt)):
@@ -50,13 +53,9 @@ class Plan:
 def plan_change(commit: str, base: Side, head: Side, unusable: Mapping[str, str]) -> Plan:
     """`unusable` says why one of the base's models cannot be asked."""
     old, new = base.project, head.project
-    prompts = match_prompts(old, new)
-    # If the base's suite is there but cannot be read, it is taken to be the pull request's.
-    is_unread = not old.examples and old.has_suite_file
-    matches = (
-        {e: e for e in new.examples} if is_unread else match_examples(old.examples, new.examples)
-    )
+    prompts, matches = match_prompts(old, new), match_examples(old.examples, new.examples)
     pairs, kept, left_out = defaultdict(list), Counter[tuple[str, Models]](), Counter[str]()
+    toolsets = {*old.toolsets, *new.toolsets}
     for name, old_name in prompts.items():
         prompt, old_prompt = new.prompts[name], old.prompts.get(old_name)
         if not old_prompt or (old_prompt.command and not new.runs_commands):
@@ -64,61 +63,73 @@ def plan_change(commit: str, base: Side, head: Side, unusable: Mapping[str, str]
             why = unread.what if unread else f"prompt '{old_name}' is a command, which is not run"
             left_out[f"in the base, {why}"] += len(new.examples)
             continue
-        roles = list(zip(base.answered_by(old_prompt), head.answered_by(prompt), strict=True))
-        for models in dict.fromkeys(roles[:1] if prompt.command else roles):
-            for example in new.examples:
-                try:
-                    pair = _pair(
-                        base, old_prompt, matches.get(example), head, prompt, example, models
-                    )
-                    if pair.before != pair.after and models[0] in unusable:
-                        raise Mistake(unusable[models[0]])
-                except Mistake as mistake:
-                    if example in matches:
-                        left_out[f"for the base's prompt '{old_name}', {mistake.what}"] += 1
-                    continue
-                kept[name, models] += example in matches
-                if pair.before != pair.after:
-                    pairs[models].append(pair)
+        roles = zip(base.answered_by(old_prompt), head.answered_by(prompt), strict=True)
+        distinct_roles = list(dict.fromkeys(roles))[: 1 if prompt.command else 2]
+        for models, example in product(distinct_roles, new.examples):
+            # A new example has only the pull request's row to go by.
+            old_example = matches.get(example, example)
+            after = head.request(models[1], prompt, example)
+            try:
+                if old_example.toolset and old_example.toolset not in toolsets:
+                    raise Mistake("its toolset is not in git")
+                before = base.request(models[0], old_prompt, old_example)
+                if before != after and models[0] in unusable:
+                    raise Mistake(unusable[models[0]])
+            except Mistake as mistake:
+                if example in matches:
+                    left_out[f"for the base's prompt '{old_name}', {mistake.what}"] += 1
+                continue
+            kept[name, models] += example in matches
+            if before != after:
+                pairs[models].append(_pair(before, after))
     added = [example for example in new.examples if example not in matches]
+    base_size = len(old.examples) + len(old.unread_examples)
+    has_same_examples = len(matches) == base_size == len(new.examples)
+    has_same_prompts = (
+        len(prompts) == len(old.prompts) + len(old.unread_prompts) == len(new.prompts)
+    )
     change = Change(
         commit,
         sent=edits.sent_changes(base, head, prompts, matches) if pairs or left_out else (),
         suite_edits=edits.suite_edits(old, new, prompts, matches),
         added=edits.additions(old, new, prompts, added),
-        left_out=tuple(
-            Note(redact(f"{why} ({counted(n, 'answer')})")) for why, n in left_out.items()
-        ),
+        left_out=edits.left_out(old, left_out),
         untested=edits.untested(base, head, prompts, matches),
-        sends_the_same=not (pairs or left_out or added) and len(prompts) == len(new.prompts),
+        sends_the_same=has_same_examples and has_same_prompts and not (pairs or left_out),
     )
-    size = len(new.examples) if is_unread else len(old.examples) + len(old.unread_examples)
-    return Plan(change, pairs, added, kept, size)
+    return Plan(change, pairs, added, kept, base_size)
 
 
-def _pair(
-    base: Side,
-    old_prompt: Prompt,
-    old: Example | None,
-    head: Side,
-    prompt: Prompt,
-    example: Example,
-    models: Models,
-) -> Pair:
-    """The base is asked what it would have sent. A new example has only the new row to go by."""
-    old = old or example
-    if old.toolset and old.toolset not in {*base.project.toolsets, *head.project.toolsets}:
-        raise Mistake("its toolset is not in git")
-    before, after = (
-        base.request(models[0], old_prompt, old),
-        head.request(models[1], prompt, example),
+def _pair(before: Request, after: Request) -> Pair:
+    """The pull request's expectations judge both sides, unless they may not fit the base's row."""
+    old, new = before.example, after.example
+    judged_by = new
+    if not _is_same_question(old, new):
+        question = {"inputs": old.inputs, "history": old.row.get("history")}
+        judged_by = old if old.expects_something else replace(new, row={**new.row, **question})
+    elif _is_restated(old, new):
+        judged_by = old
+    return Pair(before, after, judged_by, may_gain=old.all_expected == new.all_expected)
+
+
+def _is_same_question(old: Example, new: Example) -> bool:
+    """A renamed input or an edited system message asks nothing new."""
+    was, now = (
+        [turn for turn in example.history if Fields(turn).raw("role") != "system"]
+        for example in (old, new)
     )
-    judged_by = example
-    if old.inputs != example.inputs and old.input_values != example.input_values:
-        # The base answers its own question, so the new row's expected answer would not fit.
-        asked = replace(example, row={**example.row, "inputs": old.inputs})
-        judged_by = old if old.expects_something else asked
-    return Pair(before, after, judged_by, may_gain=old.all_expected == example.all_expected)
+    return was == now and (old.inputs == new.inputs or old.input_values == new.input_values)
+
+
+def _is_restated(old: Example, new: Example) -> bool:
+    """Whether expectations were replaced along with the inputs or tools that they may name."""
+    keeps_expectations = (
+        {*old.expectations} <= {*new.expectations}
+        and old.reference == new.reference
+        and all(old.tool_expectation(key) == new.tool_expectation(key) for key in TOOL_EXPECTATIONS)
+    )
+    keys = "inputs", "tools", "toolset_ref"
+    return not keeps_expectations and any(old.row.get(key) != new.row.get(key) for key in keys)
 
 
 def first_runs(head: Side, plan: Plan, wants_every_answer: bool, has_floor: bool) -> list[Run]:
