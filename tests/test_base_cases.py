@@ -181,7 +181,7 @@ FAULTS = {
     "no-credit": (_models("anthropic/claude-sonnet-4-5"), {}, "the provider's quota is used up"),
     "not-utf-8": (IN_A_FILE, {"reply.md": b"\xff{q}"}, "'reply.md' is not UTF-8"),
     "too-wide": ({"prompts": [prompt("{q:>999999999}")]}, {}, "over the limit of 10,000"),
-    "not-json": ({}, {"golden.jsonl": b"{\n{\n"}, "line 1: not valid JSON"),
+    "not-json": ({}, {"golden.jsonl": b"{\n{\n"}, "'golden.jsonl' does not start as"),
     "refused-rows": (
         {},
         {"golden.jsonl": b'{"inputs": 3, "history": 4, "tool_result_fixtures": 5}\n'},
