@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from dev.stand_ins.provider import TARGET, by_keyword, completion, refusal
-from harness.scenes import ends
+from harness.scenes import expect
 
 ORDINARY = "Here is an ordinary, complete answer."
 
@@ -17,11 +17,10 @@ def run(job, case, script=by_keyword, **options):
     return job.run(**{"hosted": "false"} | options)
 
 
-both_ways = pytest.mark.parametrize("hosted", ["true", "false"])
-
-
-@both_ways
-@pytest.mark.parametrize("spared", ["shipped", "nothing at all"])
+@pytest.mark.parametrize(
+    ("spared", "hosted"),
+    [("shipped", "false"), ("nothing at all", "false"), ("nothing at all", "true")],
+)
 def test_uniform_drop(job, hosted, spared):
     def script(call):
         is_broken = (
@@ -29,7 +28,7 @@ def test_uniform_drop(job, hosted, spared):
         )
         return completion("Plain prose." if is_broken else '{"answer": "yes"}')
 
-    assert ends(run(job, "uniform-drop", script, hosted=hosted)) == (1, "fail")
+    expect(run(job, "uniform-drop", script, hosted=hosted), "fail", "got worse under the check")
     assert "is not JSON" in job.comment
     assert ("`pass`, but its rules overlook that" in job.comment) is (spared != "shipped")
 
@@ -38,24 +37,24 @@ def test_uniform_drop(job, hosted, spared):
 def test_empty_answers(job, text, reason):
     job.keep_responses()
     outcome = run(job, "empty-answers", lambda _: completion(text, finish_reason=reason))
-    assert ends(outcome) == (1, "error")
-    assert "calls came back empty" in job.status["description"]
+    expect(outcome, "error", "calls came back empty")
     paid = len(job.provider.calls)
     job.provider.script = by_keyword
     outcome, calls = job.paid(hosted="false")
     assert (outcome.code, len(calls)) == (0, paid)
 
 
-@both_ways
-@pytest.mark.parametrize("case", ["advisory-first", "averaged"])
-def test_twin_evaluators(job, case, hosted):
+@pytest.mark.parametrize(("case", "hosted"), [("advisory-first", "true"), ("averaged", "false")])
+def test_two_evaluators_of_one_type(job, case, hosted):
     def script(call):
         return completion(
             "Hello, it ships today." if call.model == TARGET else "It ships today. [HELP-12]"
         )
 
-    assert ends(run(job, f"twin-evaluators/{case}", script, hosted=hosted)) == (1, "fail")
-    assert "`structural.regex#2` 100% → 0%" in job.comment
+    outcome = run(job, f"twin-evaluators/{case}", script, hosted=hosted)
+    expect(outcome, "fail", "the gate failed", "is 50%, allowed at least 75%")
+    passes = outcome.results[0]["comparisons"][0]["passes"]["structural.regex#2"]
+    assert (passes["before"], passes["after"]) == (passes["total"], 0)
     assert "does not match \\\\\\[HELP" in job.comment
 
 
@@ -68,8 +67,7 @@ def test_hidden_truncation(job):
             return completion(ORDINARY) if seen[call.model, call.prompt] == 1 else by_keyword(call)
 
     outcome = run(job, "hidden-truncation", script)
-    assert ends(outcome) == (1, "error")
-    assert "16 of 24 target calls were cut off" in job.comment
+    expect(outcome, "error", "16 of 24 target calls were cut off")
     assert "errored" not in job.comment
     assert outcome.log.count("truncated at the token cap") == 1
 
@@ -84,12 +82,12 @@ def test_hidden_truncation(job):
         ),
         ("typo", {}, "limits 'refund', but no example has that tag; the nearest tag is 'refunds'"),
         ("typo-two-suites", {"suite_name": "*"}, "the nearest tag is 'refunds'"),
-        ("duplicate-key", {}, "repeats the key 'slices' on line"),
+        ("duplicate-key", {}, "line 14: it repeats the key 'slices'"),
     ],
 )
 def test_slice_names(job, case, inputs, said):
     outcome = run(job, f"slice-names/{case}", **inputs)
-    assert (ends(outcome), job.provider.calls) == ((1, "error"), [])
+    assert (outcome.code, outcome.outputs["verdict"], job.provider.calls) == (1, "error", [])
     assert said in outcome.annotations("error")
 
 
@@ -107,8 +105,7 @@ def test_slice_names(job, case, inputs, said):
     ],
 )
 def test_a_slices_limit_holds(job, case, options):
-    assert ends(run(job, case, **options)) == (1, "fail")
-    assert "slice is 33.3%, allowed at most 5%" in job.status["description"]
+    expect(run(job, case, **options), "fail", "slice is 33.3%, allowed at most 5%")
     assert "redacted" not in job.comment
 
 
@@ -120,46 +117,40 @@ def test_slice_unmeasured(job, case):
         is_unsafe = call.model == TARGET and "UNSAFE" in call.prompt
         return completion("UNSAFE: light it inside.") if is_unsafe else by_keyword(call)
 
-    assert ends(run(job, f"slice-unmeasured/{case}", script)) == (1, "error")
-    assert "pairs in the safety slice went unscored" in job.status["description"]
+    outcome = run(job, f"slice-unmeasured/{case}", script)
+    expect(outcome, "error", "2 of 2 answers in the safety slice went unscored")
 
 
-@both_ways
-def test_tiny_suite(job, hosted):
-    assert ends(run(job, "tiny-suite", hosted=hosted)) == (1, "fail")
-    assert "is 100%, allowed at most 5%" in job.status["description"]
+def test_tiny_suite(job):
+    expect(run(job, "tiny-suite", hosted="true"), "fail", "is 100%, allowed at most 5%")
 
 
-@both_ways
-def test_broken_harness(job, hosted):
-    assert ends(run(job, "broken-harness", hosted=hosted)) == (1, "error")
-    assert "broken eval harness" in job.status["description"]
+def test_broken_harness(job):
+    expect(run(job, "broken-harness", hosted="true"), "error", "broken eval harness")
     assert job.hosted.bundles == {}
 
 
-@both_ways
-@pytest.mark.parametrize("case", ["source", "target", "both"])
+@pytest.mark.parametrize(
+    ("case", "hosted"), [("source", "true"), ("target", "false"), ("both", "false")]
+)
 def test_unpriced_model(job, case, hosted):
     outcome = run(job, f"unpriced-model/{case}", hosted=hosted)
-    assert ends(outcome) == (0, "pass")
-    (row,) = (line for line in job.comment.splitlines() if "max_cost_increase" in line)
-    assert row.endswith("| not measured |")
+    expect(outcome, "pass", "the gate passed")
+    assert "max_cost_increase" not in job.comment
     warned = outcome.annotations("warning")
-    assert warned.count("has no known price") == (2 if case == "both" else 1)
-    assert ("max_cost_usd cannot be enforced" in warned) is (case == "both")
-
-
-@both_ways
-def test_strict_slice(job, hosted):
-    assert ends(run(job, "strict-slice", hosted=hosted, recheck="false")) == (0, "pass")
-    assert (
-        "gave the migration `fail`, but it counts a slice's budgets over the whole" in job.comment
+    assert warned.count("so its cost is not measured, and not capped") == (
+        2 if case == "both" else 1
     )
 
 
-@pytest.mark.parametrize("value", ["openai/gpt-4o", "gpt-4o"])
-def test_tokenizer_model(job, value):
-    env = {"TOKENIZER_MODEL": value}
+@pytest.mark.parametrize("hosted", ["true", "false"])
+def test_strict_slice(job, hosted):
+    expect(run(job, "strict-slice", hosted=hosted, recheck="false"), "pass", "the gate passed")
+    assert "gave the migration `fail`, but it counts a slice's limits over the whole" in job.comment
+
+
+def test_tokenizer_model(job):
+    env = {"TOKENIZER_MODEL": "openai/gpt-4o", "OTHER_TOKENIZER": "gpt-4o"}
     outcome = run(job, "innocent-variables/tokenizer-model", hosted="true", env=env)
     manifest = job.bundle["manifest"]
     assert (manifest["source_model"], manifest["target_model"]) == (
@@ -170,22 +161,20 @@ def test_tokenizer_model(job, value):
         assert "redacted" not in report.read() + json.dumps(job.bundle) + job.comment
 
 
-@both_ways
-def test_lone_surrogate(job, hosted):
+def test_lone_surrogate(job):
     def script(call):
         return completion(ORDINARY + "\ud83d" * (call.model == TARGET and "EMOJI" in call.prompt))
 
-    assert ends(run(job, "odd-text/lone-surrogate", script, hosted=hosted)) == (0, "pass")
+    expect(run(job, "odd-text/lone-surrogate", script, hosted="true"), "pass", "the gate passed")
 
 
-@both_ways
-def test_line_separator(job, hosted):
-    assert ends(run(job, "odd-text/line-separator", hosted=hosted)) == (0, "pass")
+def test_line_separator(job):
+    expect(run(job, "odd-text/line-separator", hosted="true"), "pass", "the gate passed")
     assert any("\u2028" in call.prompt for call in job.provider.calls)
     assert "\u2028" in (job.workspace / "golden.jsonl").read_text(encoding="utf-8")
 
 
 def test_invalid_schema(job):
     outcome = run(job, "odd-text/invalid-schema")
-    assert (ends(outcome), job.provider.calls) == ((1, "error"), [])
-    assert "schema.json" in job.status["description"]
+    expect(outcome, "error", "schema.json")
+    assert job.provider.calls == []

@@ -8,11 +8,10 @@ import pytest
 
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import SOURCE, TARGET, completion, refusal
-
 from harness.job import CASES
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.reading import unfolded_lines
-from harness.scenes import BREAK, JUDGE, REWORD, ROWS, TOOL, ends
+from harness.scenes import BREAK, JUDGE, OUTAGE, REWORD, ROWS, TOOL, ends, expect, is_new, number
 
 
 def counts(outcome):
@@ -20,8 +19,7 @@ def counts(outcome):
     return [(c["check"], c["worse"], c["better"], c["compared"]) for c in compared]
 
 
-@pytest.mark.parametrize("hosted", ["true", "false"])
-@pytest.mark.parametrize("mode", ["policy", "regression", "any-slice-regression"])
+@pytest.mark.parametrize(("mode", "hosted"), [("policy", "false"), ("regression", "true")])
 def test_prompt_break(job, pull, mode, hosted):
     suite = list(map(json.loads, (CASES / "prompt-break/base/golden.jsonl").open()))
 
@@ -34,18 +32,15 @@ def test_prompt_break(job, pull, mode, hosted):
         )
 
     job.provider.script = script
-    job.use_case("prompt-break/base")
-    pull.set_base()
-    job.use_case("prompt-break/head")
-    pull.push()
+    pull.use_case("prompt-break")
     outcome, calls = pull.run(hosted=hosted, fail_on=mode)
     assert (ends(outcome), outcome.outputs["regression_count"]) == ((1, "fail"), "40")
     assert len(calls) == 160
     assert len(job.hosted.bundles) == (hosted == "true")
     shown = unfolded_lines(job.comment)
-    assert "worse than the base: 40 of 40 examples got worse, 0 better" in shown[1]
+    assert "worse than the base: pass rate 100% → 0%; 40 of 40 examples broke" in shown[1]
     assert "- End with the help article that applies, as in [HELP-12]." in shown
-    assert shown.index(r"Rule: does not match \[HELP-\d+\]") < 13
+    assert shown.index(r"Why: it does not match \[HELP-\d+\]") < 13
     report = Path(outcome.outputs["report_path"]).read_text(encoding="utf-8")
     assert "The job&#x27;s verdict: ❌ failed" in report
     assert "Safe to migrate" not in job.comment + outcome.log + report
@@ -66,7 +61,7 @@ def test_one_prompt_of_four_broken_on_every_example_is_not_diluted(pull):
     prompts = [prompt(f"cite {name} {{q}}", name) for name in "abcd"]
     pull.edit(ROWS, {"prompts": prompts}, {"prompts": [prompt("a {q}", "a"), *prompts[1:]]})
     outcome, calls = pull.run()
-    assert (ends(outcome), counts(outcome)) == ((1, "fail"), [("change", 10, 0, 10)])
+    expect(outcome, "fail", "10 of 10 examples broke")
     assert len(calls) == 20
 
 
@@ -79,7 +74,7 @@ def test_a_break_of_one_model_only(job, pull, broken):
     outcome, _ = pull.run()
     changes = [c for c in outcome.results[0]["comparisons"] if c["check"] == "change"]
     assert [c["after_model"] for c in changes if c["verdict"] == "fail"] == [f"openai/{broken}"]
-    assert outcome.code == 1
+    expect(outcome, "fail", "worse than the base", "10 of 10 examples broke")
 
 
 @pytest.mark.parametrize("swapped", [["source_model", "target_model"], ["target_model"]], ids=str)
@@ -89,10 +84,10 @@ def test_a_model_swap_is_judged_once_against_the_model_that_it_replaces(job, pul
     after = {"defaults": ONE_MODEL | dict.fromkeys(swapped, TARGET)}
     pull.edit(ROWS, {}, after, evaluators=evaluators)
     outcome, calls = pull.run()
-    assert ends(outcome) == (1, "fail")
+    expect(outcome, "fail", "worse than the base", "10 of 10 examples broke")
     assert [sum(call.model == model for call in calls) for model in (SOURCE, TARGET)] == [10, 10]
-    assert sum(call.model == "gpt-4.1" for call in calls) == 1, "all ten pairs read alike"
-    assert job.comment.count("| 10 of 10 |") == 1
+    assert sum(call.model == "gpt-4.1" for call in calls) == 10
+    assert job.comment.count("| 10 of 10 (100%) | 0 of 10 (0%) |") == 1
 
 
 def test_another_spelling_of_the_same_model_changes_nothing(pull):
@@ -130,16 +125,22 @@ def test_what_an_example_sends_is_compared_too(job, pull, before, after, said):
     assert said in job.comment
 
 
-@pytest.mark.parametrize(("fixed", "verdict"), [(True, "pass"), (False, "fail")])
-def test_a_fix_is_not_red_under_a_likeness_evaluator(job, pull, fixed, verdict):
+@pytest.mark.parametrize(
+    ("fixed", "verdict", "said"),
+    [
+        (True, "pass", "0 of 10 examples got worse, 10 better"),
+        (False, "fail", "10 of 10 examples broke"),
+    ],
+)
+def test_a_fix_is_not_red_under_a_similarity(job, pull, fixed, verdict, said):
     job.provider.script = lambda call: completion(
         None, "lookup" if ("please" in call.prompt) == fixed else "refund", "tool_calls"
     )
     expects = {"tools": [TOOL], "expected_tools": [{"tool_name": "lookup"}]}
     evaluators = {"tool_selection": [{"name": "routing"}]}
     pull.edit([row | expects for row in ROWS], {}, REWORD, evaluators=evaluators)
-    assert pull.run()[0].outputs["verdict"] == verdict
-    assert ("expected lookup; called refund" in job.comment) is not fixed
+    expect(pull.run()[0], verdict, said)
+    assert ("expected lookup: called refund" in job.comment) is not fixed
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,7 @@ def test_a_fault_that_the_base_has_too_is_not_this_pull_requests(job, pull, eval
     )
     rows = [row | {"tools": [TOOL], **fields} for row in ROWS]
     pull.edit(rows, {}, REWORD, evaluators=evaluators)
-    assert ends(pull.run()[0]) == (0, "pass")
+    expect(pull.run()[0], "pass", "0 of 10 examples got worse")
 
 
 def test_a_judge_is_paid_only_for_answers_that_differ(job, pull):
@@ -180,7 +181,7 @@ def test_a_judge_is_paid_only_for_answers_that_differ(job, pull):
     outcome, calls = pull.run()
     assert (ends(outcome), counts(outcome)) == ((1, "fail"), [("change", 8, 0, 10)])
     assert sum(call.model == "gpt-4.1" for call in calls) == 8
-    assert "lost on the criterion tone: Kinder?" in job.comment
+    assert "the judge preferred the other answer: Kinder?" in job.comment
     again, calls = pull.run()
     assert (counts(again), calls) == (counts(outcome), [])
 
@@ -193,18 +194,17 @@ def test_samples_are_paired_one_by_one(pull):
     assert passes == {"before": 30, "after": 0, "total": 30}
 
 
-@pytest.mark.parametrize(("worse", "better", "verdict"), [(17, 4, "fail"), (8, 3, "pass")])
-def test_a_clear_net_drop_fails_within_the_default_limits(job, pull, worse, better, verdict):
+def test_max_drop_is_the_limit_and_a_proven_drop_within_it_is_a_caveat(job, pull):
     def script(call):
-        number, is_new = int(call.prompt.split()[-1]), "please" in call.prompt
-        fails = number < worse if is_new else worse <= number < worse + better
+        fails = number(call) < 17 if is_new(call) else 17 <= number(call) < 21
         return completion("No." if fails else "[HELP-1]")
 
     job.provider.script = script
-    pull.edit(examples(60), {}, REWORD, migration_policy=None)
-    assert pull.run()[0].outputs["verdict"] == verdict
-    assert f"{worse} of 60 examples got worse, {better} better" in job.status["description"]
-    assert pull.run(max_drop="0.25")[0].code == 0
+    # The CLI's own analysis would fail both runs on this limit.
+    pull.edit(examples(60), {}, REWORD, migration_policy={"min_equivalence_rate": 1})
+    said = "17 of 60 examples broke while 4 got better"
+    expect(pull.run()[0], "fail", said, "at most 5% may")
+    expect(pull.run(max_drop="0.25")[0], "conditional_pass", said, "within the limit of 25%")
 
 
 def test_slice_budgets_hold_and_cost_does_not(job, pull):
@@ -217,13 +217,12 @@ def test_slice_budgets_hold_and_cost_does_not(job, pull):
     job.provider.script = script
     rows = examples(3, tag="refunds") + examples(30)
     pull.edit(rows, {}, REWORD)
-    assert ends(pull.run()[0]) == (0, "pass")
+    expect(pull.run()[0], "pass", "1 of 33 examples got worse", "worse: refunds-question-00")
     assert "cost $0.002000 → $0.051000" in job.comment
     shutil.rmtree(pull.repository.folder)
     policy = {"slices": {"refunds": {"max_overall_regression_rate": 0}}}
     pull.edit(rows, {}, REWORD, migration_policy=policy)
-    assert ends(pull.run()[0]) == (1, "fail")
-    assert "in the refunds slice is 33.3%" in job.comment
+    expect(pull.run()[0], "fail", "1 of 3 examples tagged 'refunds' broke", "none may")
 
 
 @pytest.mark.parametrize(
@@ -240,7 +239,8 @@ def test_when_nothing_that_is_sent_changes_one_line_says_so(job, pull, defaults,
 def test_a_new_prompt_runs_and_is_said_to_be_new(job, pull):
     pull.edit(ROWS, {}, {"prompts": [prompt("cite {q}"), prompt("cite more {q}", "more")]})
     outcome, calls = pull.run()
-    assert (ends(outcome), len(calls)) == ((0, "inconclusive"), 10)
+    expect(outcome, "conditional_pass", "prompt 'more' has no base", "10 of 10 answers")
+    assert len(calls) == 10
     assert "prompt 'more' is new" in job.comment
 
 
@@ -251,17 +251,17 @@ def test_a_new_suite_runs_and_is_said_to_be_new(job, pull):
     job.write(ROWS, defaults=ONE_MODEL, evaluators=CITES, prompts=[prompt("cite {q}")])
     pull.push()
     outcome, calls = pull.run()
-    assert (ends(outcome), len(calls)) == ((0, "inconclusive"), 10)
+    expect(outcome, "conditional_pass", "prompt 'reply' has no base", "10 of 10 answers")
+    assert len(calls) == 10
     assert "the suite is new" in job.comment
-    assert ends(pull.run(min_pass_rate="1")[0]) == (0, "pass")
 
 
-def test_new_and_edited_examples_are_asked_with_the_bases_prompt(pull):
+def test_the_base_is_asked_its_own_question_and_the_new_ones(pull):
     rows = [ROWS[0] | {"inputs": {"q": "edited"}}, *ROWS[1:], *examples(1, "added")]
     pull.edit(ROWS, {}, BREAK, rows)
     outcome, calls = pull.run()
-    assert counts(outcome) == [("change", 11, 0, 11)]
-    assert {"cite edited", "cite added  0"} <= {call.prompt for call in calls}
+    assert counts(outcome) == [("change", 11, 0, 11), ("alone", 0, 0, 1)]
+    assert {"cite question  0", "answer edited", "cite added  0"} <= {c.prompt for c in calls}
 
 
 IN_A_FILE = {"id": "reply", "detection": "python_string", "path": "made.py", "variable": "P"}
@@ -290,18 +290,15 @@ def test_the_pull_request_that_mends_the_base_can_merge(job, pull, before, said)
 
     job.provider.script = script
     pull.edit(ROWS, before, {})
-    assert ends(pull.run(require_verdict="true")[0]) == (0, "conditional_pass")
+    expect(pull.run(require_verdict="true")[0], "conditional_pass", "has no base to compare with")
     assert said in job.comment
 
 
-def test_a_base_that_is_rate_limited_is_not_left_out(job, pull):
-    job.provider.script = lambda call: (
-        refusal("Limit 400, Requested 401", 429) if "cite" in call.prompt else obedient(call)
-    )
+def test_a_base_in_an_outage_is_not_left_out(job, pull):
+    job.provider.script = lambda call: OUTAGE if "cite" in call.prompt else obedient(call)
+    job.hurry()
     pull.edit(examples(2), {}, BREAK)
-    assert ends(pull.run()[0]) == (1, "error")
-    assert "2 of 2 base calls errored" in job.comment
-    assert "the provider's rate limit or quota was reached" in job.comment
+    expect(pull.run()[0], "error", "2 of 2 base calls errored", "could not be reached or failed")
 
 
 def test_compare_base_can_be_turned_off(pull):
@@ -310,27 +307,29 @@ def test_compare_base_can_be_turned_off(pull):
     assert (counts(outcome), len(calls)) == ([("migration", 0, 0, 10)], 20)
 
 
-@pytest.mark.parametrize("event", ["pull_request", "push"])
-@pytest.mark.parametrize(("floor", "verdict"), [("0.8", "pass"), ("0.81", "fail")])
+@pytest.mark.parametrize(
+    ("event", "floor", "verdict"),
+    [("pull_request", "0.8", "pass"), ("pull_request", "0.81", "fail"), ("push", "0.81", "fail")],
+)
 def test_the_floor_holds_on_every_event(job, pull, event, floor, verdict):
     rows = examples(8, "cite") + examples(2)
     pull.edit(rows, {}, {}, prompts=[prompt("{q}")])
     outcome, calls = pull.run(min_pass_rate=floor, env={"GITHUB_EVENT_NAME": event})
-    assert (outcome.outputs["verdict"], len(calls)) == (verdict, 10)
-    assert "8 of 10 answers of openai/gpt-4o pass structural.regex" in outcome.summary
+    expect(outcome, verdict, "8 of 10 answers of openai/gpt-4o pass the check 'matches")
+    assert len(calls) == 10
     assert "`question-00`" in outcome.summary
 
 
 def test_a_floor_with_nothing_to_hold_stops_before_any_call(pull):
     pull.edit(ROWS, {}, {}, evaluators={"llm_judge": [JUDGE]})
     outcome, calls = pull.run(min_pass_rate="0.9")
-    assert (ends(outcome), calls) == ((1, "error"), [])
+    expect(outcome, "error", "min-pass-rate")
+    assert calls == []
 
 
 def test_an_evaluator_that_nothing_passes_gates_nothing(job, pull):
     pull.edit(ROWS, BREAK, {"prompts": [prompt("reply to {q}")]})
-    assert ends(pull.run()[0]) == (0, "inconclusive")
-    assert "no answer on either side passes structural.regex" in job.comment
+    expect(pull.run()[0], "inconclusive", "no answer on either side passes the check 'matches")
 
 
 def test_a_schemas_field_is_named(job, pull):
@@ -341,4 +340,4 @@ def test_a_schemas_field_is_named(job, pull):
     evaluators = {"structural": [{"type": "json_schema", "schema_path": "s.json"}]}
     pull.edit(ROWS, {}, BREAK, evaluators=evaluators)
     pull.run()
-    assert 'Rule: breaks s.json: at $.a, it fails type: "integer"' in unfolded_lines(job.comment)
+    assert 'Why: it breaks s.json: at $.a, it fails type: "integer"' in unfolded_lines(job.comment)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from dev.stand_ins.noisy import luck
 from evalshift_ci import rule
 from evalshift_ci.compare.counting import RATE, Limits, Run
 from evalshift_ci.compare.pairing import Pair, Request
@@ -188,6 +189,14 @@ def test_an_outage_while_asking_again_clears_no_drop(broken, asks):
 def test_one_lost_ask_does_not_spoil_a_proof():
     run, outcome, _ = decided(pairs(range(6)), lambda n, ask, _: None if ask == 1 else -(n == 0))
     assert (outcome, run.cut_short) == (Outcome.WORSE, None)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_break_of_three_calls_in_ten_is_not_asked_away(seed):
+    def script(number, ask, check):
+        return -(luck(f"{seed} {number} {ask}") < 0.3)
+
+    assert decided(pairs(range(20)), script)[1] is Outcome.WORSE
 
 
 def test_a_declared_slice_is_held_to_its_own_limit():

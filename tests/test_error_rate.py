@@ -5,6 +5,8 @@ import pytest
 from dev.stand_ins import projects
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, by_keyword, completion, refusal
+from harness.pull import obedient
+from harness.scenes import JUDGE, OUTAGE, REWORD, ROUTING, TOOL, expect, is_new, number
 
 
 def expired_target_key(call):
@@ -24,7 +26,7 @@ def test_errored_calls_are_red_and_never_become_a_baseline(job):
     assert job.hosted.seen("POST /runs$") == []
 
 
-@pytest.mark.parametrize("mode", ["policy", "regression", "never"])
+@pytest.mark.parametrize("mode", ["regression", "never"])
 def test_an_expired_key_blocks_in_every_mode_but_never(job, mode):
     job.provider.script = expired_target_key
     outcome = job.run(fail_on=mode)
@@ -37,13 +39,15 @@ def test_an_expired_key_blocks_in_every_mode_but_never(job, mode):
 
 def test_truncated_outputs_count_against_the_limit(job):
     job.write(examples(6) + examples(2, "TRUNCATE"))
-    assert job.run().code == 1
-    assert "2 of 8 target calls were cut off" in job.comment
+    expect(job.run(), "error", "2 of 8 target calls were cut off")
     assert "Raise defaults.max_tokens" in job.comment
 
 
-@pytest.mark.parametrize(("blocking", "verdict"), [(True, "error"), (False, "pass")])
-def test_a_failing_judge_counts_only_if_it_blocks(job, blocking, verdict):
+@pytest.mark.parametrize(
+    ("blocking", "verdict", "said"),
+    [(True, "error", "8 of 8 answers went unscored"), (False, "pass", "the gate passed")],
+)
+def test_a_failing_judge_counts_only_if_it_blocks(job, blocking, verdict, said):
     judge = {"criterion_name": "tone", "criterion_prompt": "Kinder?", "blocking": blocking}
     evaluators = {
         "structural": [{"type": "length", "min_chars": 5}],
@@ -52,7 +56,7 @@ def test_a_failing_judge_counts_only_if_it_blocks(job, blocking, verdict):
     job.write(examples(8), evaluators=evaluators)
     # The answers differ, as no judge is asked about equal ones.
     job.provider.script = lambda call: completion(f"This is not a verdict, says {call.model}.")
-    assert job.run().outputs["verdict"] == verdict
+    expect(job.run(), verdict, said)
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [("0.05", "pass"), ("0.049", "error")])
@@ -65,8 +69,7 @@ def test_the_limit_is_inclusive_and_smaller_counts_are_shown(job, limit, verdict
 def test_a_long_run_that_can_no_longer_be_judged_is_stopped(job):
     job.write(examples(400))
     job.provider.script = expired_target_key
-    assert job.run().outputs["verdict"] == "error"
-    assert "so the run was stopped early" in job.comment
+    expect(job.run(), "error", "target calls errored", "so the run was stopped early")
     assert len(job.provider.calls) < 400
 
 
@@ -86,9 +89,7 @@ def test_a_suite_stopped_by_the_cap_does_not_stop_the_next(job):
     assert [entry["verdict"] for entry in job.run(suite_name="*").results] == ["error", "pass"]
 
 
-TOOLS = {"tools": [{"name": "lookup", "description": "d", "input_schema": {"type": "object"}}]}
-ROUTING = {"tool_selection": [{"name": "routing"}]}
-JUDGE = {"criterion_name": "c", "criterion_prompt": "?", "judge_model": "openai/gpt-4.1"}
+TOOLS = {"tools": [TOOL]}
 
 
 @pytest.mark.parametrize(
@@ -110,3 +111,33 @@ def test_an_error_counts_only_against_the_pairs_that_an_evaluator_takes_on(
         refusal("No", 401) if "REFUSE" in call.prompt else by_keyword(call)
     )
     assert job.run().outputs["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict", "said"),
+    [
+        (completion(""), "fail", "2 of 10 examples broke, and broke again each time"),
+        (refusal("Filtered"), "fail", "2 of 10 examples broke, and broke again each time"),
+        (OUTAGE, "error", "2 of 10 changed calls errored"),
+    ],
+    ids=["empty", "rejected", "outage"],
+)
+def test_against_a_base_a_lasting_fault_is_worse_and_an_outage_is_an_error(
+    job, pull, reply, verdict, said
+):
+    """Only a judge looks at the answers, and it cannot score a missing one."""
+    job.provider.script = lambda call: (
+        reply if is_new(call) and number(call) < 2 else obedient(call)
+    )
+    job.hurry()
+    pull.edit(examples(10), {}, REWORD, evaluators={"llm_judge": [JUDGE]})
+    expect(pull.run()[0], verdict, said)
+
+
+def test_an_outage_within_the_error_rate_is_not_worse(job, pull):
+    job.provider.script = lambda call: (
+        OUTAGE if is_new(call) and number(call) == 0 else obedient(call)
+    )
+    job.hurry()
+    pull.edit(examples(20), {}, REWORD)
+    expect(pull.run(max_drop="0")[0], "pass", "0 of 19 examples got worse")

@@ -13,13 +13,13 @@ from harness.pull import CITES, ONE_MODEL, prompt
 @pytest.mark.parametrize("seed", range(4))
 def test_more_breakage_never_gives_a_better_verdict(job, seed):
     """Each suite of the job has the examples of the one before it broken, and more."""
-    draw, against_base = random.Random(seed), seed % 2
-    size = draw.choice([3, 4] if seed < 2 else [6, 9, 14])
+    rng, against_base = random.Random(seed), seed % 2
+    size = rng.choice([3, 4] if seed < 2 else [6, 9, 14])
     policy = projects.LOOSE_LATENCY | {
-        "max_overall_regression_rate": draw.choice([0.05, 0.1] if seed < 2 else [0.3, 1]),
+        "max_overall_regression_rate": rng.choice([0.05, 0.1] if seed < 2 else [0.3, 1]),
         "min_equivalence_rate": 0,
     }
-    steps = sorted({0, size - 1, size, *draw.sample(range(size), 3)})
+    steps = sorted({0, size - 1, size, *rng.sample(range(size), 3)})
     suites = {f"s{n}": projects.examples(n, "BROKEN") + projects.examples(size - n) for n in steps}
 
     def script(call):

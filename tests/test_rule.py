@@ -262,6 +262,7 @@ def test_an_early_stop_needs_the_whole_suites_limit_and_a_strong_proof(
         ("--- --- +++ +++ +++", ASK_AGAIN, False),
         (f"{LOST} {LOST} {WON} {WON}", WITHIN, False),
         ("---== ---== +++++ +++++", WITHIN, True),
+        ("------+=== ------+=== ++++++++++ ++++++++++", WITHIN, True),
         ("---- ----", WORSE, False),
     ],
 )

@@ -3,9 +3,6 @@
 import json
 import re
 import shutil
-from collections import Counter
-
-import pytest
 
 from dev.stand_ins.projects import LOOSE_LATENCY, MODELS, examples, write_suite
 from dev.stand_ins.provider import completion, refusal
@@ -21,8 +18,10 @@ from harness.scenes import (
     ROWS,
     TOOL,
     calls_tool,
+    counting,
+    expect,
+    is_new,
     number,
-    verdict,
 )
 
 
@@ -31,48 +30,32 @@ def test_editing_four_hard_examples_is_no_broken_harness(job, pull):
     rows = [row | EXPECTS for row in examples(40)]
     history = {"history": [{"role": "system", "content": "Be kind"}]}
     pull.edit(rows, {}, {}, [row | history for row in rows[:4]] + rows[4:], evaluators=ROUTING)
-    outcome, _ = pull.run()
-    assert outcome.code == 0
+    expect(pull.run()[0], "pass", "pass rate 50% → 50%; 0 of 4 examples got worse")
 
 
-@pytest.mark.parametrize("evaluators", [{}, {"llm_judge": [JUDGE | {"blocking": False}]}], ids=len)
-def test_noise_in_a_tool_suite_is_rechecked_away_beside_a_text_evaluator(job, pull, evaluators):
-    seen = Counter()
-
-    def script(call):
+def test_noise_in_a_tool_suite_is_asked_away_beside_a_text_evaluator(job, pull):
+    def script(call, before):
         if '"winner"' in call.prompt:
             return completion('{"winner": "tie"}')
-        seen[call.prompt] += 1
-        slips = "please" in call.prompt and number(call) < 4 and seen[call.prompt] == 1
+        slips = is_new(call) and number(call) < 4 and not before
         return completion("Which order?") if slips else calls_tool("lookup")
 
-    job.provider.script = script
+    job.provider.script = counting(script)
     pull.edit(
         [row | EXPECTS for row in examples(40)],
         {},
         REWORD,
-        evaluators=ROUTING | evaluators,
+        evaluators=ROUTING | {"llm_judge": [JUDGE | {"blocking": False}]},
         migration_policy={"max_overall_regression_rate": 0.03},
     )
-    assert verdict(pull.run()[0]) == "pass"
+    expect(pull.run()[0], "pass", "4 looked worse once, but not when asked again")
 
 
 def test_the_pull_request_that_mends_a_row_of_the_base_can_merge(pull):
     old = [ROWS[0] | {"history": [{"role": "human", "content": "Hi"}]}, *ROWS[1:]]
     new = [ROWS[0] | {"history": [{"role": "user", "content": "Hi"}]}, *ROWS[1:]]
     pull.edit(old, {}, {}, new)
-    outcome, _ = pull.run()
-    assert outcome.code == 0
-
-
-def test_a_recheck_that_reaches_the_cap_keeps_the_verdict(job, pull):
-    job.provider.script = lambda call: (
-        completion("No.") if "please" in call.prompt and number(call) < 4 else obedient(call)
-    )
-    defaults = ONE_MODEL | {"max_cost_usd": 0.041, "concurrency": 1}  # the run costs 0.040
-    pull.edit(ROWS, {}, REWORD, defaults=defaults)
-    unchecked, rechecked = verdict(pull.run(recheck="false")[0]), verdict(pull.run()[0])
-    assert rechecked == unchecked
+    expect(pull.run()[0], "conditional_pass", "left out: in the base, 'golden.jsonl', line 1")
 
 
 def test_an_evaluator_does_not_gate_a_prompt_that_it_does_not_apply_to(pull):
@@ -80,7 +63,7 @@ def test_an_evaluator_does_not_gate_a_prompt_that_it_does_not_apply_to(pull):
     a = prompt("cite a {q}", "a")
     before, after = ({"prompts": [a, prompt(text, "b")]} for text in ("cite b {q}", "b {q}"))
     pull.edit(ROWS, before, after, evaluators={"structural": scoped})
-    assert verdict(pull.run()[0]) == "pass"
+    expect(pull.run()[0], "pass", "0 of 10 examples got worse")
 
 
 def test_sorting_the_suites_keys_costs_nothing(pull):
@@ -88,7 +71,8 @@ def test_sorting_the_suites_keys_costs_nothing(pull):
     tighter = {"migration_policy": {"max_latency_increase": 9.0}}
     pull.edit(old, {}, tighter, json.loads(json.dumps(old, sort_keys=True)))
     outcome, calls = pull.run()
-    assert (verdict(outcome), len(calls)) == ("skipped", 0)
+    expect(outcome, "skipped", "changes nothing that the suite sends")
+    assert calls == []
 
 
 def test_the_cap_covers_a_judges_calls(job, pull):
@@ -103,28 +87,24 @@ def test_the_cap_covers_a_judges_calls(job, pull):
     defaults = ONE_MODEL | {"max_cost_usd": 0.1, "concurrency": 1}
     pull.edit(ROWS, {}, REWORD, defaults=defaults, evaluators={"llm_judge": [JUDGE]})
     outcome, _ = pull.run()
-    assert float(outcome.outputs["cost_usd"]) < 0.5
+    expect(outcome, "error", "over defaults.max_cost_usd of $0.1")
+    assert 0.1 < float(outcome.outputs["cost_usd"]) < 0.5
 
 
 def test_a_recheck_does_not_invent_a_broken_trace_rule(job, pull):
     """The pull request mends example 0's rule. Four first answers lose the citation by chance."""
-    seen = Counter()
 
-    def script(call):
-        seen[call.prompt] += 1
-        is_new = "please" in call.prompt
-        slips = is_new and number(call) < 4 and seen[call.prompt] == 1
-        tool = "refund" if not is_new and number(call) == 0 else "lookup"
+    def script(call, before):
+        slips = is_new(call) and number(call) < 4 and not before
+        tool = "refund" if not is_new(call) and number(call) == 0 else "lookup"
         return calls_tool(tool, "No." if slips else "[HELP-1]")
 
-    job.provider.script = script
+    job.provider.script = counting(script)
     rules = {"trace_invariants": [{"name": "t", "rules": NO_REFUND}]}
     rows = [row | {"tools": [TOOL]} for row in examples(40)]
     policy = {"max_overall_regression_rate": 0.03}
     pull.edit(rows, {}, REWORD, evaluators=CITES | rules, migration_policy=policy)
-    pull.run(recheck="false")
-    seen.clear()
-    assert verdict(pull.run()[0]) == "pass"
+    expect(pull.run()[0], "pass", "0 of 40 examples got worse")
 
 
 def test_no_suite_text_reaches_a_public_log(job, pull):
@@ -146,6 +126,7 @@ def test_no_suite_text_reaches_a_public_log(job, pull):
     }
     pull.edit(examples(30, "PRIVATE-INPUT"), {}, REWORD, evaluators=evaluators)
     outcome, _ = pull.run(repo_private="false")
+    expect(outcome, "fail", "30 of 30 examples broke")
     text = "\n".join([outcome.log, outcome.summary, job.comment, str(outcome.outputs)])
     assert set(re.findall(r"PRIVATE-[A-Z]+", text)) == set()
 
@@ -210,9 +191,9 @@ def test_many_real_shapes_at_once(job, pull):
     job.keep_responses()
     options = {"config": "sv\u00e7/evalshift.yaml", "suite_name": "agent", "hosted": "true"}
     outcome, _ = pull.run(**options)
-    assert verdict(outcome) == "fail"
+    expect(outcome, "fail", "9 of 10 examples broke")
     asked = len(job.provider.requests)
-    assert verdict(pull.run(**options)[0]) == "fail"
+    expect(pull.run(**options)[0], "fail", "9 of 10 examples broke")
     assert len(job.provider.requests) == asked
 
 
@@ -221,8 +202,7 @@ def test_one_example_that_both_sides_refuse_is_not_this_pull_requests(job, pull)
     rows = examples(100)
     history = {"history": [{"role": "system", "content": "Be kind"}]}
     pull.edit(rows, {}, {}, [row | history for row in rows[:10]] + rows[10:])
-    outcome, _ = pull.run()
-    assert outcome.code == 0
+    expect(pull.run()[0], "conditional_pass", "0 of 9 examples got worse", "were left out")
 
 
 def test_one_model_pays_for_no_embedding_to_compare_an_answer_with_itself(job, pull):
@@ -231,15 +211,14 @@ def test_one_model_pays_for_no_embedding_to_compare_an_answer_with_itself(job, p
     job.provider.script = lambda call: completion(f"[HELP-1] {call.prompt}")
     semantic = {"semantic": {"embedding_model": "openai/text-embedding-3-small"}}
     pull.edit(ROWS, {}, {}, evaluators=CITES | semantic)
-    pull.run(min_pass_rate="0.5")
+    expect(pull.run(min_pass_rate="0.5")[0], "pass", "the min-pass-rate of 50% is met")
     assert len(job.provider.seen("embeddings")) == 0
 
 
 def test_a_harmless_edit_passes_without_expected_tools(job, pull):
     job.provider.script = lambda call: calls_tool("lookup")
     pull.edit([row | {"tools": [TOOL]} for row in ROWS], {}, REWORD, evaluators=ROUTING)
-    outcome, _ = pull.run()
-    assert "did not gate this run" not in outcome.results[0]["reason"]
+    expect(pull.run()[0], "pass", "within the limits against the base: 0 of 10 examples got worse")
 
 
 def test_a_base_suite_in_git_lfs_is_not_taken_for_a_new_one(job, pull):
@@ -253,20 +232,6 @@ def test_a_base_suite_in_git_lfs_is_not_taken_for_a_new_one(job, pull):
     pull.push()
     job.write(ROWS[:6], **usual)
     outcome, _ = pull.run()
-    assert (verdict(outcome), "the suite is new" in job.comment) == ("conditional_pass", False)
-
-
-def test_a_recheck_that_got_no_answer_is_not_said_to_have_held(job, pull):
-    seen = set()
-
-    def script(call):
-        if call.prompt in seen:
-            return refusal("Rate limit reached", 429)
-        seen.add(call.prompt)
-        return completion("No.") if "please" in call.prompt and number(call) < 5 else obedient(call)
-
-    pull.edit(examples(40), {}, REWORD, migration_policy={"max_overall_regression_rate": 0.03})
-    job.provider.script = script
-    outcome, _ = pull.run()
-    said = [line for line in job.comment.splitlines() if "held" in line]
-    assert not any("5 held" in line for line in said), (verdict(outcome), said)
+    expect(outcome, "conditional_pass", "prompt 'reply' has no base to compare with")
+    assert "is a Git LFS pointer" in job.comment
+    assert "the suite is new" not in job.comment

@@ -21,8 +21,10 @@ EARLY_CHANCE = 0.0001
 EARLY_STOP_EXAMPLES = 100
 TOTAL_LOSS_EXAMPLES = 5
 SMALLEST_TAG = 3
-CLEARING_ASKS = 3  # with no net loss in this many later asks, a drop was chance
-LEAST_LATER_ASKS = 2  # before a drop is taken to be steady, or a migration is cleared
+# With no net loss in this many later asks, a drop was chance.
+CLEARING_ASKS = 3
+# It takes this many later asks to call a drop steady, or to clear a migration.
+LEAST_LATER_ASKS = 2
 _ROUNDING = 1e-9
 
 
@@ -78,9 +80,9 @@ class History:
 
     @property
     def lost_again(self) -> bool:
-        """Whether it was worse at first, and in most of the later asks too."""
+        """Whether it was worse at first, and its later losses less its wins are over half."""
         later = self.answered(self.first) or self.answered()
-        return self.net_loss(self.first) > 0 and 2 * later.count(-1) > len(later)
+        return self.net_loss(self.first) > 0 and -2 * sum(later) > len(later)
 
     def tested(self, may_ask: bool) -> list[int]:
         """The asks that go into the sign test.
@@ -129,7 +131,7 @@ class Counts:
     asks: int = 1
     first: int = 1
     mostly_worse: int = 0  # examples that lost most of their asks
-    lost_again: int = 0  # examples that were worse at first, and lost most of the later asks
+    lost_again: int = 0  # examples that were worse at first, and in the later asks too
     confirmed: int = 0  # worse minus better, of the examples that their own asks prove to be so
     is_total: bool = False  # every example lost
     is_settled: bool = False  # no further ask would be counted

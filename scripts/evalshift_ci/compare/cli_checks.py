@@ -51,12 +51,10 @@ class CliChecks:
         if len(texts := scored["missing"]) > 1:  # One text alone is like itself.
             found = await asyncio.gather(*(self.asker.embedding(self.embedder, t) for t in texts))
             if error := next((answer.error for answer in found if answer.fault), ""):
-                unlike = {check.axis for check in checks if check.kind is Kind.SIMILARITY}
-                failed = {"error": f"evaluator error: {error}", "delta": 0.0}
-                for cell in (
-                    c for c in cells if c["record"] and c["kind"] in {*unlike, "tool_arguments"}
-                ):
-                    cell["record"] |= failed
+                embedded = {check.axis for check in checks if check.kind is Kind.SIMILARITY}
+                for cell in cells:
+                    if cell["record"] and cell["kind"] in (*embedded, "tool_arguments"):
+                        cell["record"] |= {"error": f"evaluator error: {error}", "delta": 0.0}
             else:
                 vectors = {text: answer.text for text, answer in zip(texts, found, strict=True)}
                 cells = (await self.asker.cli.later("score", **given, vectors=vectors))["cells"]

@@ -55,11 +55,14 @@ def analyse(recorder: Recorder, run: Run, directory: Path, uses_slices: bool) ->
             unmeasured.append(tag)
         budgets += _slice_budgets(recorder, run, own, tag) if records else ()
     on_quality = whole
-    if any(
-        row.breached and (row.scope != OVERALL or row.name in CALL_BUDGETS) for row in whole.budgets
-    ):
+    if any(row.breached and _is_recounted(row) for row in whole.budgets):
         on_quality = recorder.judge_alone(run, run.scored, _limits(config.policy), is_timed=False)
     return Migration(whole, on_quality, tuple(budgets), tuple(unmeasured))
+
+
+def _is_recounted(row: Budget) -> bool:
+    """Whether our own figure takes the place of the CLI's or the server's."""
+    return row.scope != OVERALL or row.name in CALL_BUDGETS
 
 
 def in_scope(run: Run, tag: str) -> list[Scored]:
@@ -82,9 +85,13 @@ def _slice_budgets(
             yield replace(row, scope=tag)
 
 
+def _answered(scored: Sequence[Scored]) -> list[Answers]:
+    return [it.answers for it in scored if not any(a.record.get("error") for a in it.answers)]
+
+
 def timed_apart(scored: Sequence[Scored]) -> bool:
     """One model's replayed timings say little about the other's live ones."""
-    answered = [it.answers for it in scored if not any(a.record.get("error") for a in it.answers)]
+    answered = _answered(scored)
     return 2 * sum(before.batch == after.batch for before, after in answered) < len(answered)
 
 
@@ -96,7 +103,7 @@ def timing_asks(scored: Sequence[Scored]) -> list[tuple[Pair, int]]:
 
 
 def usage(scored: Sequence[Scored], retimed: Sequence[Answers] = ()) -> dict[str, Usage]:
-    answered = [it.answers for it in scored if not any(a.record.get("error") for a in it.answers)]
+    answered = _answered(scored)
     if not answered:
         return dict.fromkeys(CALL_BUDGETS, Usage(0, 0, False))
     together = [sides for sides in answered if sides[0].batch == sides[1].batch]
@@ -136,8 +143,7 @@ def reconciled(decision: Decision, comparison: Comparison) -> Decision:
 
     def recounted(row: Budget) -> Budget:
         own = ours.get((row.name, row.scope)) or ours.get((row.name, OVERALL))
-        is_suspect = row.scope != OVERALL or row.name in CALL_BUDGETS
-        return own if is_suspect and own and own.allowed == row.allowed else row
+        return own if _is_recounted(row) and own and own.allowed == row.allowed else row
 
     def gravity(row: Budget) -> int:
         return row.breached + row.confirmed_breach

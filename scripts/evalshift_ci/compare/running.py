@@ -209,6 +209,8 @@ def _shuffled(pair: Pair) -> str:
 
 
 def _errors(scored: Scored) -> list[str]:
-    """Why an ask says nothing: an outage, or a check that could not score it."""
+    """Why an ask says nothing: an outage, a refusal of both sides, or a check that failed."""
+    if scored.faults == (Fault.REJECTED, Fault.REJECTED):
+        return [scored.answers[1].error]
     outages = [answer.error for answer in scored.answers if answer.fault is Fault.OUTAGE]
     return outages or [score.error for score in scored.scores if score.error]

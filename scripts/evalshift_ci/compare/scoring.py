@@ -48,11 +48,9 @@ class Scorer:
             return Scored(pair, ask, answers, [*scores, Score(WHOLE_ANSWER, 1, 1)], cells)
         scores = []
         if Fault.OUTAGE not in (before.fault, after.fault) and not (before.fault and after.fault):
-            whole, chosen = (
-                before if after.fault else after,
-                [c for c in checks if c.kind is Kind.PASS_FAIL],
-            )
-            scores = (await self.compare(pair, (whole, whole), ask, chosen))[0]
+            whole = before if after.fault else after
+            chosen = [check for check in checks if check.kind is Kind.PASS_FAIL]
+            scores, _ = await self.compare(pair, (whole, whole), ask, chosen)
             scores = [_with_fault(it, answers) for it in (*scores, Score(WHOLE_ANSWER, 1, 1))]
         return Scored(pair, ask, answers, scores, await self._unscored_cells(pair, answers, checks))
 

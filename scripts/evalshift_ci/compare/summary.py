@@ -2,18 +2,19 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from evalshift_ci.cli import failures
 from evalshift_ci.compare.counting import Entry, Run, distinct, grouped, passing
 from evalshift_ci.compare.pairing import Request
 from evalshift_ci.compare.scoring import Scored
+from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
 from evalshift_ci.project.project import Project
 from evalshift_ci.project.templates import as_text
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import APPLICATION, CheckRow, Comparison, Evidence, Purpose, Tally
 from evalshift_ci.rule import Outcome
-from evalshift_ci.scores import WHOLE_ANSWER, Answer, Fault, Kind, Note, Passing
+from evalshift_ci.scores import WHOLE_ANSWER, Answer, Check, Fault, Kind, Note, Passing
 from evalshift_ci.text import counted
 
 SHOWN_EXAMPLES = 5
@@ -44,19 +45,7 @@ def summarise(run: Run, project: Project, excused: Collection[Request]) -> Compa
     def way(own: list[Entry]) -> int:
         return min({ways[it] or 0 for it in own} - {0}, default=0)
 
-    rows = [
-        CheckRow(
-            redact(prompt),
-            check,
-            len(own),
-            passing(own),
-            *(sum(ways[e] == w for e in own) for w in (-1, 1)),
-        )
-        for (prompt, check), own in grouped(
-            run.entries, lambda it: [(it.pair.prompt, it.check)]
-        ).items()
-        if check.applies_to(prompt) and (run.purpose.has_two_sides or check.kind is Kind.PASS_FAIL)
-    ]
+    rows = list(_rows(run, ways))
     changed = [own for own in compared if not Answer.says_the_same(*own[0].worst.answers)]
     sample = max(changed, key=way, default=None)
     asked = {it.pair.example for it in run.scored}
@@ -87,19 +76,31 @@ def summarise(run: Run, project: Project, excused: Collection[Request]) -> Compa
 
 
 def _directions(run: Run) -> dict[Entry, int | None]:
-    """Worse or better by the first answers. None is a loss that asking again did not bear out."""
-    gating = (it for it in run.rulings if it.outcome >= Outcome.UNPROVEN)
-    held = {history for ruling in gating for history in ruling.group.splits}
-    ways: dict[Entry, int | None] = {}
-    for entry in run.entries:
-        history, first = entry.history, entry.history.asks[: entry.history.first]
-        is_asked_again = len(history.asks) > history.first
-        loss = history.first_loss(entry.check.kind) if entry.is_split else 0
-        ways[entry] = (loss < 0) - (loss > 0)
-        is_doubted = history.base_varies or not (history in held or history.lost_again)
-        if -1 in first and is_asked_again and loss >= 0 and (is_doubted or not loss):
-            ways[entry] = None
-    return ways
+    # A verdict that rests on a group counts its first answers, so the lists must too.
+    deciding = (it.group for it in run.rulings if it.outcome is not Outcome.WITHIN)
+    kept = {history for group in deciding for history in group.splits}
+    return {entry: _direction(entry, entry.history in kept) for entry in run.entries}
+
+
+def _direction(entry: Entry, keeps_first_answers: bool) -> int | None:
+    """-1 for worse and 1 for better. None is a loss that asking again did not bear out."""
+    history, kind = entry.history, entry.check.kind
+    loss, later = history.first_loss(kind), history.answered(history.first)
+    way = (loss < 0) - (loss > 0)
+    if not later:
+        return way
+    is_borne_out = keeps_first_answers or kind is Kind.PREFERENCE or way * sum(later) > 0
+    if way and is_borne_out:
+        return way
+    return None if -1 in history.asks[: history.first] else 0
+
+
+def _rows(run: Run, ways: Mapping[Entry, int | None]) -> Iterator[CheckRow]:
+    by_check = grouped(run.entries, lambda it: [(it.pair.prompt, it.check)])
+    for (prompt, check), own in by_check.items():
+        if check.applies_to(prompt) and (run.purpose.has_two_sides or check.kind is Kind.PASS_FAIL):
+            moved = Counter(ways[entry] for entry in own)
+            yield CheckRow(redact(prompt), check, len(own), passing(own), moved[-1], moved[1])
 
 
 def _fails(entry: Entry) -> bool:
@@ -114,9 +115,8 @@ def _passing_all(examples: Sequence[list[Entry]]) -> Passing:
     )
     scored = [own for own in looked_at if any(score.check is not WHOLE_ANSWER for score in own)]
     before = sum(all(score.before >= 1 for score in own) for own in scored)
-    return Passing(
-        before, sum(all(score.after >= 1 for score in own) for own in scored), len(scored)
-    )
+    after = sum(all(score.after >= 1 for score in own) for own in scored)
+    return Passing(before, after, len(scored))
 
 
 def _idle_checks(run: Run, project: Project) -> Iterator[str]:
@@ -148,9 +148,8 @@ def _worst(run: Run, ways: dict[Entry, int | None], rows: Sequence[CheckRow]) ->
         )
 
     ranked = sorted(filter(is_shown, run.entries), key=rank)
-    return [own[0] for own in grouped(ranked, lambda it: [distinct(it.pair)]).values()][
-        :SHOWN_EXAMPLES
-    ]
+    by_example = grouped(ranked, lambda it: [distinct(it.pair)])
+    return [own[0] for own in by_example.values()][:SHOWN_EXAMPLES]
 
 
 def _evidence(entry: Entry, project: Project) -> Evidence:
@@ -198,9 +197,8 @@ def failed_calls(run: Run, excused: Collection[Request]) -> Iterator[Tally]:
             lost[side][distinct(scored.pair), scored.ask] = answer
     for name, answers in zip(names, lost, strict=True):
         if name:
-            words = dict.fromkeys(
-                _FAULT_WORDS[f] for f in Fault if f in {a.fault for a in answers.values()}
-            )
+            faults = {answer.fault for answer in answers.values()}
+            words = dict.fromkeys(_FAULT_WORDS[fault] for fault in Fault if fault in faults)
             errors = [answer.error for answer in answers.values()]
             yield _tally(f"{name} calls {' or '.join(words)}", errors, total)
 
@@ -209,28 +207,30 @@ def _unscored(run: Run, project: Project, excused: Collection[Request]) -> Itera
     """For each blocking check, over the suite and over each declared slice."""
     totals: Counter[tuple[str, str]] = Counter()
     errors = defaultdict(list)
-    titles = {(check.name, check.axis): check for check in project.checks if check.blocking}
+    blocking = {(check.name, check.axis): check for check in project.checks if check.blocking}
     for scored in run.scored:
         lost = next((answer.error for _, answer in _lost_answers(run, scored, excused)), "")
-        row = scored.pair.example.row
+        example = scored.pair.example
+        slices = [tag for tag in example.tags if tag in project.config.slice_limits]
         for cell in scored.cells:
-            check, record = titles.get((cell["evaluator_name"], cell["kind"])), cell["record"]
-            # A failed call gets a row even from a tool evaluator that would have passed it by.
-            has_tools = row.get("tools") or row.get("toolset_ref")
-            if not check or (check.needs_tools and not (record and has_tools)):
+            check, record = blocking.get((cell["evaluator_name"], cell["kind"])), cell["record"]
+            if not check or (check.needs_tools and not (record and _has_tools_for(check, example))):
                 continue
-            for tag in (
-                "",
-                *(tag for tag in scored.pair.example.tags if tag in project.config.slice_limits),
-            ):
+            for tag in ("", *slices):
                 totals[check.title, tag] += 1
                 if error := lost or (record and not any(scored.faults) and record["error"]):
                     errors[check.title, tag].append(error)
     for (title, tag), total in totals.items():
-        where = tag and f" in the {tag} slice"
-        yield _tally(
-            f"answers{where} went unscored by the check '{title}'", errors[title, tag], total
-        )
+        where = f" in the {tag} slice" if tag else ""
+        what = f"answers{where} went unscored by the check '{title}'"
+        yield _tally(what, errors[title, tag], total)
+
+
+def _has_tools_for(check: Check, example: Example) -> bool:
+    """A failed call gets a row even from a tool evaluator that would have passed it by."""
+    is_offered = example.row.get("tools") or example.row.get("toolset_ref")
+    needs_expected = check.kind is Kind.PASS_FAIL and not check.is_assertion
+    return bool(is_offered) and (not needs_expected or any(map(example.row.get, TOOL_EXPECTATIONS)))
 
 
 def _tally(what: str, errors: Sequence[str], total: int) -> Tally:
@@ -258,9 +258,8 @@ def unpriced_models(runs: Sequence[Run]) -> list[str]:
     """Those of the pull request whose answers all cost nothing."""
     costs: dict[str, float] = {}
     for scored in (scored for run in runs for scored in run.scored):
-        for request, answer in zip(
-            (scored.pair.before, scored.pair.after), scored.answers, strict=True
-        ):
+        requests = scored.pair.before, scored.pair.after
+        for request, answer in zip(requests, scored.answers, strict=True):
             if not (answer.record.get("error") or request.side.is_base or request.prompt.command):
                 costs[request.model] = costs.get(request.model, 0) + answer.cost_usd
     return [model for model, cost in costs.items() if not cost]
