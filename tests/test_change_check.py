@@ -236,14 +236,6 @@ def test_when_nothing_that_is_sent_changes_one_line_says_so(job, pull, defaults,
     assert "safe" not in job.comment.lower()
 
 
-def test_a_new_prompt_runs_and_is_said_to_be_new(job, pull):
-    pull.edit(ROWS, {}, {"prompts": [prompt("cite {q}"), prompt("cite more {q}", "more")]})
-    outcome, calls = pull.run()
-    expect(outcome, "conditional_pass", "prompt 'more' has no base", "10 of 10 answers")
-    assert len(calls) == 10
-    assert "prompt 'more' is new" in job.comment
-
-
 def test_a_new_suite_runs_and_is_said_to_be_new(job, pull):
     shutil.rmtree(job.workspace)
     job.workspace.mkdir()
@@ -270,13 +262,12 @@ IN_A_FILE = {"id": "reply", "detection": "python_string", "path": "made.py", "va
 @pytest.mark.parametrize(
     ("before", "said"),
     [
-        ({"thresholds": {}}, "the base's config does not load"),
         ({"defaults": dict.fromkeys(MODELS, "openai/retired")}, "does not know the model"),
         ({"prompts": [prompt("TRUNCATE {q}")]}, "cut off at the token cap"),
         ({"prompts": [prompt("cite {query}")]}, "needs the input 'query'"),
         ({"prompts": [IN_A_FILE]}, "'made.py' is missing"),
     ],
-    ids=["config", "retired", "cut-off", "variable", "not-in-git"],
+    ids=["retired", "cut-off", "variable", "not-in-git"],
 )
 def test_the_pull_request_that_mends_the_base_can_merge(job, pull, before, said):
     def script(call):

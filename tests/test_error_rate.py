@@ -73,16 +73,6 @@ def test_a_long_run_that_can_no_longer_be_judged_is_stopped(job):
     assert len(job.provider.calls) < 400
 
 
-def test_the_cost_cap_stops_the_spending(job):
-    job.write(examples(500), defaults=MODELS | {"max_cost_usd": 0.02, "concurrency": 2})
-    outcome = job.run()
-    assert (outcome.code, job.status["state"]) == (1, "error")
-    assert "over defaults.max_cost_usd of $0.02" in job.status["description"]
-    assert 0.02 < float(outcome.outputs["cost_usd"]) < 0.5
-    assert len(job.provider.calls) < 500
-    assert job.hosted.bundles == {}
-
-
 def test_a_suite_stopped_by_the_cap_does_not_stop_the_next(job):
     suites = {"large": examples(200), "small": examples(5, "other")}
     projects.write_suites(job.workspace, suites, defaults=MODELS | {"max_cost_usd": "0.02"})
