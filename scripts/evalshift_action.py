@@ -80,6 +80,7 @@ PUSH_BACKOFF_SECONDS = (1.0, 4.0, 10.0)
 LISTED_FILES_LIMIT = 3000
 PUBLISH_SECONDS = 120.0
 CANCELLED_PUBLISH_SECONDS = 3.0
+KEPT_REPORT_SECONDS = 24 * 3600
 # What has no base must pass this often, unless min-pass-rate says otherwise.
 DEFAULT_FLOOR = 0.5
 SMALLEST_HARNESS = 4
@@ -129,7 +130,9 @@ def local(arguments: Sequence[str] | None = None) -> int:
 
     # The second of two commands waits, and then replays what the first has paid for.
     with suppress(KeyboardInterrupt), locked(context.reports, "another run of this project"):
-        shutil.rmtree(context.reports, ignore_errors=True)
+        for report in context.reports.glob("*"):
+            if report.stat().st_mtime < time.time() - KEPT_REPORT_SECONDS:
+                shutil.rmtree(report, ignore_errors=True)
         gate = conduct("", given.inputs, context, show)
         assert gate
         return {"success": 0, "failure": 1, "error": 2}[gate.state]
@@ -587,7 +590,7 @@ def no_base_gate(comparison: Comparison, accepted_by: str, settings: Settings) -
             f"{said}, and {figures.percent(floor)} must",
         )
         if passed / total < floor:
-            fix = "Mend the prompt. If that rate is meant, set min-pass-rate: 0, or another floor."
+            fix = "Mend the answers. If that rate is meant, set min-pass-rate: 0, or another floor."
             failed = Gate(Verdict.FAIL, True, f"{said}; only {limit}", fix * is_default)
             return accepted(failed, accepted_by) if is_default else failed
         if not unchecked:
@@ -681,7 +684,7 @@ def policy_gate(decision: Decision, comparison: Comparison | None, settings: Set
             and not comparison.cut_short
             and rule.is_chance(comparison.rulings)
         ):
-            chance = f"the target's loss did not hold when asked again; at first{because}"
+            chance = "the migration failed at first, but that did not hold when asked again"
             return Gate(Verdict.CONDITIONAL_PASS, False, reasons.joined(chance, names))
         return Gate(verdict, True, reasons.joined(f"the gate failed{because}", names))
     if verdict is Verdict.INCONCLUSIVE:
@@ -694,13 +697,16 @@ def policy_gate(decision: Decision, comparison: Comparison | None, settings: Set
 def nothing_compared(findings: Findings, settings: Settings) -> Gate:
     change = findings.change
     if not findings.comparisons:
-        why = "one model, and no base to compare with or min-pass-rate to meet"
-        if change:
+        why = "no second model, no base to compare with and no min-pass-rate to meet"
+        if change and change.sends_the_same:
             why = "this pull request changes nothing that the suite sends"
-            why = why if change.sends_the_same else "no answer could be compared with the base's"
+        elif change and change.left_out:
+            why = "no answer could be compared with the base's"
+        elif change:
+            why = "what is left of the suite sends the same as before"
         untested = (f"not tested: {note.text}" for note in (change.untested[:1] if change else ()))
         return Gate(Verdict.SKIPPED, False, reasons.joined(f"nothing to judge: {why}", *untested))
-    if change and change.sends_the_same and not findings.served_here:
+    if change and not (change.left_out or findings.served_here):
         # It must be possible to merge what has no bearing on the suite.
         settings = replace(settings, require_verdict=False)
     missing = "baseline" if settings.hosted and settings.fail_on in DIFF_MODES else "comparison"

@@ -132,7 +132,7 @@ def test_new_examples_are_asked_and_shown_and_need_no_floor(job, pull):
     job.provider.script = lambda call: completion("No.")
     pull.edit(examples(1), {}, {}, examples(1) + examples(3, "hard"))
     outcome, calls = pull.run()
-    reason = "0 of 3 new examples pass; failing: hard-00, hard-01, hard-02"
+    reason = "0 of 3 new examples passed; failing: hard-00, hard-01, hard-02"
     assert (result(outcome), len(calls)) == ((0, "pass", reason), 3)
     assert SAME not in job.comment
 

@@ -44,7 +44,10 @@ def test_both_sides_are_asked_again_and_a_later_push_replays_each_ask(job, pull)
     )
     assert len(calls) == 60
     outcome, calls = pull.run()
-    cleared = "pass rate 93.3% → 86.7%", "0 of 30 examples got worse, 0 better; 4 looked worse once"
+    cleared = (
+        "pass rate 93.3% → 86.7%",
+        "0 of 30 examples got worse, 0 better; 4 looked worse at first",
+    )
     expect(outcome, "pass", *cleared)
     assert sorted(map(number, calls)) == sorted([*range(6)] * 2 * 3)
     assert "not when asked again:** `question-00`, `question-01`" in job.comment
@@ -123,7 +126,7 @@ def test_a_judge_that_favours_a_position_is_shown_both_orders(job, pull):
     job.provider.script = script
     pull.edit(examples(6), {}, REWORD, evaluators={"llm_judge": [JUDGE]})
     outcome, calls = pull.run()
-    expect(outcome, "pass", "0 of 6 examples got worse, 0 better; 6 looked worse once")
+    expect(outcome, "pass", "0 of 6 examples got worse, 0 better; 6 looked worse at first")
     assert sum(call.model == "gpt-4.1" for call in calls) == 6 * 2
 
 
@@ -167,7 +170,7 @@ def test_a_broken_trace_rule_is_not_asked_again(job, pull):
     ("mode", "lasts", "recheck", "verdict", "said"),
     [
         ("regression", True, "true", "fail", "the example a-question-00 broke, and broke again"),
-        ("regression", False, "true", "pass", "1 looked worse once, but not when asked again"),
+        ("regression", False, "true", "pass", "1 looked worse at first, but not when asked again"),
         ("regression", False, "false", "fail", "the example a-question-00 broke; none may"),
         ("any-slice-regression", True, "true", "fail", "1 of 2 examples tagged 'a' broke"),
     ],

@@ -48,7 +48,7 @@ def test_noise_in_a_tool_suite_is_asked_away_beside_a_text_evaluator(job, pull):
         evaluators=ROUTING | {"llm_judge": [JUDGE | {"blocking": False}]},
         migration_policy={"max_overall_regression_rate": 0.03},
     )
-    expect(pull.run()[0], "pass", "4 looked worse once, but not when asked again")
+    expect(pull.run()[0], "pass", "4 looked worse at first, but not when asked again")
 
 
 def test_the_pull_request_that_mends_a_row_of_the_base_can_merge(pull):

@@ -290,6 +290,7 @@ class Change:
     left_out: tuple[Note, ...] = ()
     untested: tuple[Note, ...] = ()  # edits that reach no model
     files: tuple[str, ...] = ()  # for an application, the files that differ
+    has_command: bool = False
     sends_the_same: bool = False
 
 

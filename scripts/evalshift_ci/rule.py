@@ -220,7 +220,8 @@ def _count_votes(group: Group, asks: int, first: int, may_ask: bool) -> Counts:
         better=won,
         average=lost - won,
         losses=lost,
-        wins=won,
+        # A win that is no gain still shows that the judge's losses may be chance.
+        wins=sum(2 * it.answered().count(1) > len(it.answered()) for it in group.splits),
         asks=asks,
         first=first,
         mostly_worse=lost,

@@ -18,6 +18,10 @@ PROGRESS_SECONDS = 10.0
 _OUTPUTS, _SUMMARY = "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f]")
 _CLEAR_LINE = "\r\x1b[K"
+_CANCELS = [signal.SIGINT, signal.SIGTERM]
+# Closing a terminal would otherwise leave an application's service running. nohup is respected.
+if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+    _CANCELS.append(signal.SIGHUP)
 _files: dict[str, str] = {}
 _in_terminal = False
 
@@ -51,7 +55,7 @@ def progress(title: str, total: int) -> Iterator[Callable[[float], None]]:
     done, last_shown, has_bar = 0, time.monotonic(), _has_bar()
 
     def show(spent: float) -> None:
-        said = f"{title}: {done:,} of {total:,} done, ${spent:.4f} spent"
+        said = f"{title}: {done:,} of {total:,} done" + (f", ${spent:.4f} spent" if spent else "")
         if has_bar:
             filled = "█" * (20 * done // max(total, 1))
             print(f"{_CLEAR_LINE}{filled:░<20} {said}", end="", file=sys.stderr, flush=True)
@@ -126,10 +130,10 @@ def raise_on_cancel() -> None:
         ignore_cancel()
         raise Cancelled
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _CANCELS:
         signal.signal(number, cancel)
 
 
 def ignore_cancel() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _CANCELS:
         signal.signal(number, signal.SIG_IGN)

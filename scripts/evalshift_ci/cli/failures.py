@@ -88,7 +88,7 @@ _PROVIDER_CAUSES = (
     (r"evaluator error", "a judge or an evaluator failed", "Check its settings and its model."),
     (r"", _UNKNOWN, "Run the suite locally to see each error."),
 )
-_FRAME = "│╭╮╰╯┌┐└┘─✗ "  # Windows gets square corners
+_FRAME = "│╭╮╰╯┌┐└┘─✗ "  # Windows gets square corners.
 _REFUSED_FOR_GOOD = re.compile(
     r"cannot auto-create|project was not found|schema validation|BundleError|Invalid config"
 )
@@ -98,7 +98,7 @@ def diagnosis(error: str) -> tuple[str, str]:
     """The cause and the fix, in our words."""
     if error.startswith(OF_A_COMMAND):
         cause = error.removeprefix(OF_A_COMMAND).partition("\n")[0]
-        return cause, "Run it by hand on that example."
+        return cause, "Run it by hand, from the config's folder."
     return next((c, fix) for sign, c, fix in _PROVIDER_CAUSES if re.search(sign, error, re.I))
 
 

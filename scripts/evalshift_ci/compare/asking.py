@@ -13,7 +13,7 @@ from typing import Any
 from evalshift_ci.cli import failures
 from evalshift_ci.cli.process import Cli
 from evalshift_ci.compare.application import Application, as_input
-from evalshift_ci.compare.commands import CommandFailed, run_command
+from evalshift_ci.compare.commands import CommandFailed, run_scorer
 from evalshift_ci.compare.pacing import Pacer
 from evalshift_ci.compare.pairing import Request
 from evalshift_ci.compare.store import Store
@@ -101,9 +101,7 @@ class Asker:
             environment = self._application(False).environment(folder)
             async with self._pacer.slots:
                 line = as_input(given)
-                return await _recorded(
-                    run_command("the scorer", command, line, folder, environment, seconds)
-                )
+                return await _recorded(run_scorer(command, line, folder, environment, seconds))
 
         return self._once([command, given, ask], run, lambda _: False)
 
@@ -122,7 +120,8 @@ class Asker:
 
         async def fetched() -> Answer:
             record = await fetch(key)
-            record["text"] = without_thinking(record.get("text", ""))
+            said, is_printed = record.get("text", ""), record.get("model_id") == APPLICATION
+            record["text"] = said if is_printed else without_thinking(said)
             if (record.get("trace") or {}).get("final_text"):
                 record["trace"]["final_text"] = record["text"] or None
             answer = Answer(record, fault_of(record), self._batch)

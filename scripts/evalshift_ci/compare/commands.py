@@ -1,6 +1,7 @@
 """Runs one of the team's commands in bash, and ends it together with its children."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 from threading import Thread
 from typing import IO
 
+from evalshift_ci.fields import Fields
 from evalshift_ci.redaction import redact
 
 MAX_OUTPUT_BYTES = 10_000_000
@@ -111,6 +113,20 @@ async def run_command(
     if not printed.strip():
         raise process.failure("printed nothing")
     return printed.replace("\r\n", "\n").removesuffix("\n")
+
+
+async def run_scorer(
+    line: str, given: str, folder: Path, environment: Mapping[str, str], seconds: float
+) -> str:
+    """Its verdict, as JSON. A scorer may log first, and the verdict is then its last line."""
+    process = Process("the scorer", line, folder, environment, given)
+    await process.finish(seconds)
+    printed = process.output.decode("utf-8-sig", errors="replace").strip()
+    for verdict in (printed, printed.rpartition("\n")[2]):
+        with suppress(ValueError, RecursionError):
+            if Fields(json.loads(verdict)).flag("pass") is not None:
+                return verdict
+    raise process.failure('did not print {"pass": true} or {"pass": false}')
 
 
 def end_all() -> None:

@@ -3,7 +3,8 @@
 import difflib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import ParamSpec
 
@@ -172,8 +173,19 @@ def _measures(check: Check) -> dict[str, object]:
     return {k: v for k, v in check.settings.items() if k not in ("blocking", "schema_path")}
 
 
+def _files(check: Check) -> Mapping[str, object]:
+    return Fields(check.settings)["files"].values
+
+
+def _with_files(check: Check, paths: Collection[str]) -> Check:
+    """A file that the base lacks, such as a program that the job installed, is no edit."""
+    files = {path: content for path, content in _files(check).items() if path in paths}
+    return replace(check, settings={**check.settings, "files": files})
+
+
 def _check_changes(before: Sequence[Check], after: Sequence[Check]) -> Iterator[Note]:
-    known = list(map(_measures, before))
+    known, files = list(map(_measures, before)), {p for it in before for p in _files(it)}
+    after = [_with_files(check, files) if _files(check) else check for check in after]
     for old in (check for check in before if check.blocking and check.family != EXPECTED):
         if same := [new for new in after if _measures(new) == _measures(old)]:
             if not any(new.blocking for new in same):

@@ -91,7 +91,9 @@ def _copy_toolsets(project: Project, work: Path) -> None:
     """They are named by their hashes, so those of both sides can share a folder."""
     (work / "toolsets").mkdir(exist_ok=True)
     for name, content in project.toolsets.items():
-        (work / "toolsets" / name).write_bytes(content.removeprefix(b"\xef\xbb\xbf"))
+        # The pull request's comes first, and may mend one that the base has damaged.
+        if not (file := work / "toolsets" / name).exists():
+            file.write_bytes(content.removeprefix(b"\xef\xbb\xbf"))
 
 
 def _refused(

@@ -3,10 +3,8 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
-from evalshift_ci.cli.failures import OF_A_COMMAND
 from evalshift_ci.compare import judges
 from evalshift_ci.compare.asking import Asker
 from evalshift_ci.compare.pairing import Pair
@@ -55,16 +53,12 @@ class OwnChecks:
     ) -> tuple[float, Note]:
         """The share of the expectations that hold, so that one lost and one gained is a tie."""
         rubrics = [it for it in example.expectations if it.key == RUBRIC]
-        missed = [
-            f"expected {it}"
-            for it in example.expectations
-            if it.key != RUBRIC and not it.holds(text)
-        ]
+        missed = [str(it) for it in example.expectations if it.key != RUBRIC and not it.holds(text)]
         if rubrics:
             judged = (self._rubric(check, example, it, text, ask) for it in rubrics)
             missed += filter(None, await asyncio.gather(*judged))
         share = 1 - len(missed) / max(len(example.expectations), 1)
-        return share, Note("it is not what the example expects", "; ".join(missed))
+        return share, Note("wrong answer", "; ".join(f"expected {it}" for it in missed))
 
     async def _rubric(
         self, check: Check, example: Example, rubric: Expectation, text: str, ask: int
@@ -73,7 +67,7 @@ class OwnChecks:
         question = judges.rubric_question(example, rubric.values[0], text)
         reply = await self._verdict(check, question, ask, judges.passed)
         said = f"; the judge says: {judges.reason(reply)}" if judges.reason(reply) else ""
-        return "" if judges.passed(reply) == "true" else f"expected {rubric}{said}"
+        return "" if judges.passed(reply) == "true" else f"{rubric}{said}"
 
     async def _preference(
         self, check: Check, pair: Pair, answers: tuple[Answer, Answer], ask: int
@@ -116,11 +110,7 @@ class OwnChecks:
         reply = await self.asker.score(
             check.settings["command"], check.settings["timeout"], given, ask
         )
-        # A scorer may log before its verdict, which is then its last line.
-        for printed in (reply.text, reply.text.strip().rpartition("\n")[2]):
-            with suppress(ValueError, RecursionError):
-                said = Fields(json.loads(printed))
-                if (has_passed := said.flag("pass")) is not None:
-                    return float(has_passed), Note(f"{check.name} fails it", said.raw("reason"))
-        unreadable = f'{OF_A_COMMAND}the scorer did not print {{"pass": true}} or {{"pass": false}}'
-        raise _Unscored(reply.record.get("error") or f"{unreadable}\n{reply.text[-300:]}")
+        if reply.fault:
+            raise _Unscored(reply.record["error"])
+        said = json.loads(reply.text)
+        return float(said["pass"]), Note(f"{check.name} fails it", Fields(said).raw("reason"))

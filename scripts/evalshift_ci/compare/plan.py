@@ -95,6 +95,7 @@ def plan_change(commit: str, base: Side, head: Side, unusable: Mapping[str, str]
         added=edits.additions(old, new, prompts, added),
         left_out=edits.left_out(old, left_out),
         untested=edits.untested(base, head, prompts, matches),
+        has_command=bool(head.code),
         sends_the_same=has_same_examples and has_same_prompts and not (pairs or left_out),
     )
     return Plan(change, pairs, added, kept, base_size)

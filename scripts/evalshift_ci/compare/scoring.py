@@ -85,7 +85,9 @@ def _with_fault(score: Score, answers: Answers) -> Score:
         return Score.of(score.check, 0, score.after, score.reason)
     cause, fix = failures.diagnosis(answers[1].error)
     quoted = failures.quoted(answers[1].record.get("error") or "")
-    return Score.of(score.check, score.before, 0, Note(f"{cause}. {fix}", quoted))
+    return Score.of(
+        score.check, score.before, 0, Note(cause if quoted else f"{cause}. {fix}", quoted)
+    )
 
 
 def _cell(check: Check, score: Score | None) -> Cell:

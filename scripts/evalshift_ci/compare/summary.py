@@ -163,7 +163,7 @@ def _evidence(entry: Entry, project: Project) -> Evidence:
         input=redact(as_text(*inputs.values()) if len(inputs) == 1 else as_text(inputs)),
         before=_output(before),
         after=_output(after),
-        is_new_question=pair.judged_by is not pair.example,
+        is_new_question=pair.before.example.input_values != pair.example.input_values,
     )
 
 
@@ -189,7 +189,7 @@ def _lost_answers(
 def failed_calls(run: Run, excused: Collection[Request]) -> Iterator[Tally]:
     """For each side, over its distinct calls."""
     roles = {Purpose.CHANGE: ("base", "changed"), Purpose.MIGRATION: ("source", "target")}
-    names = roles.get(run.purpose, ("", run.models[1]))
+    names = roles.get(run.purpose, ("", run.models[1].removeprefix("the ")))
     total = len({(distinct(it.pair), it.ask) for it in run.scored})
     lost: list[dict[object, Answer]] = [{}, {}]
     for scored in run.scored:

@@ -14,7 +14,7 @@ from evalshift_ci.results import (
     Findings,
     Spend,
 )
-from evalshift_ci.rule import Ruling, Scope
+from evalshift_ci.rule import Outcome, Ruling, Scope
 from evalshift_ci.scores import WHOLE_ANSWER
 from evalshift_ci.text import counted
 
@@ -162,10 +162,14 @@ def _test(ruling: Ruling) -> str:
     group, counts = ruling.group, ruling.counts
     where = ", ".join([inert(group.check.title, 80), code(group.prompt)])
     where += "" if group.scope is Scope.PROMPT else f", {code(group.tag)}"
+    needs = f"under {ruling.bar:.2g} proves a drop"
+    if ruling.outcome is Outcome.WORSE and counts.chance >= ruling.bar:
+        needs = (
+            "losing every example fails whatever p is" if counts.is_total else "each is confirmed"
+        )
     return (
         f"**Sign test** ({where}): {counts.losses} lost and {counts.wins} won in "
-        f"{counted(counts.asks, 'ask')}; p = {counts.chance:.2g}, and under {ruling.bar:.2g} "
-        "proves a drop."
+        f"{counted(counts.asks, 'ask')}; p = {counts.chance:.2g}, and {needs}."
     )
 
 

@@ -27,9 +27,12 @@ def joined(*parts: str) -> str:
 def overall(comparison: Comparison) -> str:
     """For a comparison that is within its limits."""
     worse, better = len(comparison.worse), len(comparison.better)
-    counts = f"{worse} of {counted(comparison.compared, 'example')} got worse, {better} better"
+    total = counted(comparison.compared, "example")
+    counts = f"{worse} of {total} got worse, {better} better"
+    if better > worse:
+        counts = f"{better} of {total} got better, {worse} worse"
     once = len(comparison.by_chance)
-    by_chance = f"{once} looked worse once, but not when asked again" if once else ""
+    by_chance = f"{once} looked worse at first, but not when asked again" if once else ""
     return joined(pass_rate(comparison.passing), counts, by_chance)
 
 
@@ -97,5 +100,5 @@ def _allowed(ruling: Ruling) -> str:
 def new_examples(comparison: Comparison) -> str:
     passing = comparison.passing
     failing = f"failing: {first_few(comparison.failing)}" if comparison.failing else ""
-    passes = f"{passing.after} of {counted(passing.total, 'new example')} pass"
+    passes = f"{passing.after} of {counted(passing.total, 'new example')} passed"
     return joined(passes if passing.total else "the new examples have no pass/fail check", failing)

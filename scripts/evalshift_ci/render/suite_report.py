@@ -61,10 +61,8 @@ class Style:
         return self.show_text and bool(self.text_limit)
 
     def quote(self, note: Note) -> str:
-        is_shown = self.quotes and note.quoted
-        return inert(note.text, 300) + (
-            f": {inert(note.quoted, self.text_limit)}" if is_shown else ""
-        )
+        quoted = inert(note.quoted, self.text_limit) if self.quotes else ""
+        return ": ".join(filter(None, [inert(note.text, 300), quoted]))
 
 
 def suite_report(result: SuiteResult, style: Style) -> str:
@@ -141,7 +139,8 @@ def _what_changed(findings: Findings, style: Style) -> Iterator[str]:
         edits += [first_few(list(map(code, change.files)), MAX_NOTES)] * bool(change.files)
         if edits:
             yield f"**Changed since {code(change.base[:7])}:** {first_few(edits, MAX_NOTES, '; ')}."
-        if change.sends_the_same and not (findings.served_here or change.untested):
+        is_explained = findings.served_here or change.untested or change.has_command
+        if change.sends_the_same and not is_explained:
             # With no comparison, the verdict's reason has said the first half.
             yield f"{SAME_REQUESTS} {UNSEEN}" if findings.comparisons else UNSEEN
         for title, notes in (("Left out", change.left_out), ("Not tested", change.untested)):
@@ -169,7 +168,7 @@ def _tables(result: SuiteResult) -> tuple[list[str], list[str]]:
         # A model that the pull request brings in as the target makes the two checks one.
         elif comparison.purpose is not Purpose.MIGRATION or comparison.models not in changed:
             is_quiet = not (gate and gate.verdict not in _QUIET) and not comparison.worse
-            is_folded = is_quiet and comparison.purpose is not Purpose.ADDED
+            is_folded = (is_quiet or result.gate.blocks) and comparison.purpose is not Purpose.ADDED
             (rest if is_folded else shown).append(_check_table(comparison))
     return shown, rest
 
@@ -222,7 +221,9 @@ def _names(findings: Findings, lead: Comparison | None) -> Iterator[str]:
     alone = [it for it in findings.comparisons if it.purpose is Purpose.ADDED or it is lead]
     groups = {
         "Worse": [name for it in chosen for name in it.worse],
-        "Worse once, but not when asked again": [name for it in chosen for name in it.by_chance],
+        "Worse at first, but not when asked again": [
+            name for it in chosen for name in it.by_chance
+        ],
         "Better": [name for it in chosen for name in it.better],
         "Failing": [name for it in alone if not it.purpose.has_two_sides for name in it.failing],
     }
