@@ -4,9 +4,11 @@ import json
 import os
 import socket
 import subprocess
+import sys
 
 import pytest
 
+from dev import ROOT
 from dev.plain_cli import plain_cli
 from dev.stand_ins import projects
 from dev.stand_ins.native_provider import GOOGLE_TOKEN, NativeProvider
@@ -114,3 +116,21 @@ def test_a_replayed_migration_is_pushed_without_litellm(job, tmp_path):
     job.cli_environment = altered(tmp_path / "light", forbidden=["litellm", "scipy"])
     replayed, calls = job.paid()
     assert (replayed.outputs["verdict"], calls, len(job.hosted.bundles)) == ("pass", [], 2)
+
+
+def test_every_postponed_name_is_there_when_it_is_asked_for():
+    code = """
+import importlib, pathlib, sys
+sys.path.append(sys.argv[1])
+from evalshift_ci.cli.startup import load_engine
+load_engine(environment := sys.argv[2])
+import openai
+assert "openai.resources.chat" not in sys.modules and "openai.types.batch" not in sys.modules
+for file in pathlib.Path(environment).glob("openai/[tr]*/**/__init__.py"):
+    package = importlib.import_module(".".join(file.parent.relative_to(environment).parts))
+    print(*(type(getattr(package, name)).__name__ for name in dir(package)))
+"""
+    command = [sys.executable, "-I", "-S", "-c", code, ROOT / "scripts", installed()]
+    kinds = subprocess.check_output(command, text=True).split()
+    assert len(kinds) > 1000
+    assert "_Postponed" not in kinds

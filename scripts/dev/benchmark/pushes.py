@@ -55,9 +55,9 @@ def unedited(lab: Lab, models: Mapping[str, object]) -> Path:
 
 def recipe_calls(lab: Lab, models: Mapping[str, object]) -> int:
     environment = machine_environment() | lab.world.endpoints() | {"HOME": str(lab.new_folder())}
+    command = plain_cli(lab.cli, [(folder := unedited(lab, models), ["all", "--yes"])])
     lab.world.provider.calls.clear()
-    folder = unedited(lab, models)
-    timed(plain_cli(lab.cli, [(folder, ["all", "--yes"])]), folder, environment)
+    timed(command, folder, environment)
     return len(lab.world.provider.calls)
 
 

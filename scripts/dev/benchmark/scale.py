@@ -1,7 +1,7 @@
 """Time and memory of a change check as the suite grows."""
 
 from dev.benchmark import suites
-from dev.benchmark.jobs import LARGE, Lab, expect_calls, seconds
+from dev.benchmark.jobs import LARGE, ONE_MODEL, Lab, expect_calls, seconds
 from evalshift_ci.render.markdown import table
 
 SIZES = (LARGE, 20_000)
@@ -19,7 +19,8 @@ def section(lab: Lab) -> str:
         for start, word in enumerate((suites.BREAKS, suites.MENDS)):
             examples[start::FLIPS_EVERY] = suites.marked(examples[start::FLIPS_EVERY], word)
         evaluators = {"structural": [{"type": "length", "min_chars": 5}]}
-        pull = suites.prompt_edit(lab, examples, evaluators=evaluators)
+        defaults = ONE_MODEL | {"max_cost_usd": 1000}
+        pull = suites.prompt_edit(lab, examples, evaluators=evaluators, defaults=defaults)
         lab.world.provider.script = suites.answer
         live, replayed = pull.run(runner), pull.run(runner)
         expect_calls("A replayed job", replayed.calls, 0)

@@ -19,7 +19,7 @@ METHOD = (
     f"Each is a prompt edit with one model, at concurrency {CONCURRENCY}, on a suite made from the "
     "seed. The broken half is the second half of the file. A rate limit counts the calls of the "
     f"last {WINDOW_SECONDS} s, and is tried once; the first {ALLOWED_CALLS} calls, which need no "
-    "wait, are left out of the rate. With the judge, the time is the whole job's."
+    "wait, are left out of the rate."
 )
 
 
@@ -107,7 +107,7 @@ def _one_slow_in_twenty(lab: Lab, calls: int) -> Iterator[float]:
 
 
 def slow_outliers(lab: Lab) -> Row:
-    ratios = []
+    ratios, from_first_call = [], []
     for _ in range(lab.rounds):
         pull = suites.prompt_edit(
             lab, suites.questions(lab, 100), evaluators={"llm_judge": [JUDGE]}
@@ -115,9 +115,12 @@ def slow_outliers(lab: Lab) -> Row:
         runner, spans = lab.runner(), take_time(lab, _one_slow_in_twenty(lab, 300).__next__)
         job = pull.run(runner)
         expect_calls("The job with a judge", job.calls, 300)
-        ratios.append(job.seconds / (sum(took for _, took in spans) / CONCURRENCY))
+        least = sum(took for _, took in spans) / CONCURRENCY
+        ratios.append(job.seconds / least)
+        from_first_call.append((job.ended - spans[0][0]) / least)
     name = "100 examples and a judge; calls take 0.5 s, and one in twenty 5 s"
-    return name, "1.18x the calls' time over ten", f"{median(ratios):.2f}x"
+    found = f"{median(from_first_call):.2f}x from the first call, {median(ratios):.2f}x in all"
+    return name, "Near the calls' time over ten", found
 
 
 def section(lab: Lab) -> str:

@@ -1,5 +1,6 @@
 """Suites and pull requests that are made afresh from the run's seed, so that none is tuned to."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,12 +37,13 @@ def marked(rows: list[dict[str, Any]], word: str) -> list[dict[str, Any]]:
 
 
 def answer(call: Call) -> Reply:
-    """The wording differs between the sides, so that a judge has to read both."""
+    """No two answers are the same, so that a judge has to read each pair."""
     if '"winner"' in call.prompt:
         return completion('{"winner": "tie", "reason": "alike"}')
     is_edited = AFTER in call.prompt
     cites = (BREAKS if is_edited else MENDS) not in call.prompt
-    return completion(("Today." if is_edited else "It ships today.") + " [HELP-12]" * cites)
+    number = zlib.crc32(call.prompt.encode())
+    return completion(f"Parcel {number} ships today." + " [HELP-12]" * cites)
 
 
 def write(

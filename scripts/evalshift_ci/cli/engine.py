@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import SimpleNamespace
@@ -191,10 +192,13 @@ class Engine:
             self._evaluators[entry["name"]] = built
         return unloaded
 
+    @cached_property
+    def _toolset_folders(self) -> Any:
+        return orchestrator.toolset_base_candidates(suite_path=Path(_NO_SUITE))
+
     def _tools(self, example: Any) -> Any:
-        bases = orchestrator.toolset_base_candidates(suite_path=Path(_NO_SUITE))
         return orchestrator.resolve_example_tools(
-            example, toolset_bases=bases, toolset_cache=self._toolsets
+            example, toolset_bases=self._toolset_folders, toolset_cache=self._toolsets
         )
 
     # Ask

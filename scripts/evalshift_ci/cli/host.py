@@ -78,7 +78,4 @@ def main(environment: str) -> None:
 
 
 if __name__ == "__main__":
-    # CPython maps and unmaps 16 KiB of frames whenever a call crosses the end of a block: 30,000
-    # times in litellm's import. One oversized frame gets a block with room for all below it.
-    main.__code__ = main.__code__.replace(co_stacksize=1 << 16)
     main(sys.argv[1])

@@ -1,6 +1,7 @@
 """Imports the engine without the work that a job may never need.
 
-The hooks here only save time. They change no request and no run file.
+The hooks here change no request and no run file. Each saves at least a tenth of some job in the
+benchmark. Those that reach deepest are used only with the locked release.
 """
 
 import builtins
@@ -9,7 +10,7 @@ import os
 import re
 import site
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
@@ -20,11 +21,8 @@ from typing import Any, NamedTuple
 
 LOCK = Path(__file__).with_name("locks") / "cli.txt"
 
-# Modules, and those of their `from … import` statements that wait until a name is asked for.
-_POSTPONED = {
-    # These only pass names on, except that webhooks derives classes from its own.
-    r"openai\.(types|resources(?!\.webhooks))(\..+)?\.__init__": r"\..+",
-}
+# These packages only pass names on. The one for webhooks derives classes from its own.
+_POSTPONED = re.compile(r"openai\.(types|resources(?!\.webhooks))(\..+)?")
 
 
 def load_engine(environment: str) -> Any:
@@ -33,9 +31,11 @@ def load_engine(environment: str) -> Any:
     with _without_collecting():
         if is_locked:
             sys.meta_path.insert(0, _PostponingFinder())
+            # Most of litellm's models are never used, so none is built before it is.
             import_module("pydantic").BaseModel.model_config["defer_build"] = True
         _leave_cache_out()
-        with _put_off("litellm", _skip_success_logging if is_locked else None):
+        # A job that calls no model needs no litellm, and only a migration needs the statistics.
+        with _put_off("litellm"):
             engine = import_module("evalshift_ci.cli.engine").Engine()
         with _put_off("numpy"), _put_off("scipy.stats"):
             import_module("evalshift_cli.analysis.statistics")
@@ -62,7 +62,7 @@ def _without_collecting() -> Iterator[None]:
 
 
 @contextmanager
-def _put_off(name: str, when_loaded: Callable[[], None] | None = None) -> Iterator[None]:
+def _put_off(name: str) -> Iterator[None]:
     """Modules imported in this block get a stand-in, which imports the real one on first use."""
     stand_in = ModuleType(name)
     own = set(vars(stand_in))
@@ -74,8 +74,6 @@ def _put_off(name: str, when_loaded: Callable[[], None] | None = None) -> Iterat
         # The CLI sets some of litellm's options while it is being imported.
         for option in set(vars(stand_in)) - own - {"__getattr__"}:
             setattr(real, option, vars(stand_in).pop(option))
-        if when_loaded:
-            when_loaded()
         return real
 
     vars(stand_in)["__getattr__"] = lambda attribute: getattr(load(), attribute)
@@ -105,11 +103,6 @@ def _keep_compiled_report() -> None:
         html["Environment"] = partial(html["Environment"], bytecode_cache=compiled)
 
 
-def _skip_success_logging() -> None:
-    """litellm prepares a record of each call for callbacks, and the CLI registers none."""
-    vars(import_module("litellm.utils"))["_dispatch_success_logging"] = lambda *_, **__: None
-
-
 class _Postponed(NamedTuple):
     source: str
     name: str
@@ -124,13 +117,12 @@ class _PostponedSource:
 
 
 class _PostponingLoader(SourceFileLoader):
-    sources = ""
+    """Each relative `from … import` of a package waits until one of its names is asked for."""
 
     def exec_module(self, module: ModuleType) -> None:
         def importer(name: str, scope: Any, _: Any, names: Sequence[str], level: int) -> object:
-            source = "." * level + name
-            if names and re.fullmatch(self.sources, source):
-                return _PostponedSource(source)
+            if names and level and name:
+                return _PostponedSource("." * level + name)
             return __import__(name, scope, None, names, level)
 
         namespace = vars(module)
@@ -159,13 +151,7 @@ class _PostponingFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not name.startswith("openai"):
-            return None
-        spec = PathFinder.find_spec(name, path)
-        if spec and spec.origin:
-            file = f"{name}.__init__" if spec.submodule_search_locations else name
-            for pattern, sources in _POSTPONED.items():
-                if re.fullmatch(pattern, file):
-                    loader = spec.loader = _PostponingLoader(name, spec.origin)
-                    loader.sources = sources
+        spec = PathFinder.find_spec(name, path) if _POSTPONED.fullmatch(name) else None
+        if spec and spec.origin and spec.submodule_search_locations:
+            spec.loader = _PostponingLoader(name, spec.origin)
         return spec
