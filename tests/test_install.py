@@ -296,7 +296,7 @@ def test_a_damaged_environment_is_built_again(index, tmp_path):
         index.requests.clear()
         with ExitStack() as afterwards:
             afterwards.callback((cli := Cli(tmp_path / "cli", {})).stop)
-            install.start_cli(cli, "9.0.0", os.environ, afterwards)
+            install.start_cli(cli, "9.0.0", os.environ, afterwards, will_be_saved=False)
         return install.is_complete(cli.directory, "9.0.0"), bool(index.requests)
 
     assert start() == (True, True)

@@ -245,9 +245,16 @@ def _unused_folders(directory: Path, version: str) -> Iterator[Path]:
 
 @contextmanager
 def finishing(
-    directory: Path, version: str, extras: Sequence[str] = (), lock: ExitStack | None = None
+    directory: Path,
+    version: str,
+    extras: Sequence[str] = (),
+    lock: ExitStack | None = None,
+    will_be_saved: bool = True,
 ) -> Iterator[None]:
-    """Compiles and trims a new environment while the caller is using it, then closes `lock`."""
+    """Compiles and trims a new environment while the caller is using it, then closes `lock`.
+
+    Only an environment that goes into a cache is worth waiting for until all of it is compiled.
+    """
     compilers, is_over = _start_compilers(directory), threading.Event()
 
     def finish() -> None:
@@ -267,6 +274,8 @@ def finishing(
     finisher.start()
     try:
         yield
+        for compiler in () if will_be_saved else compilers:
+            compiler.kill()
         finisher.join()
     finally:
         is_over.set()
@@ -280,6 +289,7 @@ def start_cli(
     variables: Mapping[str, str],
     afterwards: ExitStack,
     extras: Sequence[str] = (),
+    will_be_saved: bool = True,
 ) -> None:
     """Takes the environment that a cache restored, or else builds one."""
     with ExitStack() as lock:
@@ -289,5 +299,6 @@ def start_cli(
         if not is_complete(cli.directory, version, extras):
             cli.stop()
             install(cli.directory, version, variables, extras)
-            afterwards.enter_context(finishing(cli.directory, version, extras, lock.pop_all()))
+            finish = finishing(cli.directory, version, extras, lock.pop_all(), will_be_saved)
+            afterwards.enter_context(finish)
             cli.start()
