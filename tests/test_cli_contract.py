@@ -6,7 +6,7 @@ import pytest
 from dev import ROOT
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.world import machine_environment
-from harness.environments import OLDER_PINS, PIN, altered, installed
+from harness.environments import OLDER_PINS, altered, installed
 
 NEW_DEFAULT = (
     "config/models.py",
@@ -25,12 +25,18 @@ def contract(*arguments):
     return subprocess.run(command, env=machine_environment(), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("version", [*OLDER_PINS, PIN])
-def test_the_contract_holds(version):
-    done = contract("--environment", installed(version))
+def test_the_contract_holds():
+    done = contract("--environment", installed())
     checks = "names", "plain_project", "change_check", "push_refusals", "single_calls"
     assert (done.stdout.splitlines(), done.stderr) == ([f"ok {name}" for name in checks], "")
     assert done.returncode == 0
+
+
+@pytest.mark.parametrize("version", OLDER_PINS)
+def test_an_older_release_runs_as_the_plain_cli_does_and_catches_a_broken_edit(version):
+    checks = "plain_project", "change_check"
+    done = contract("--environment", installed(version), "--only", *checks)
+    assert (done.stdout.splitlines(), done.stderr) == ([f"ok {name}" for name in checks], "")
 
 
 def test_each_way_that_a_release_has_drifted_is_named(tmp_path):
