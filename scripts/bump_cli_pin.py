@@ -80,10 +80,11 @@ def look_up(version: str) -> Fields:
 
 
 def check_python(release: Fields) -> None:
-    floor = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]["requires-python"]
+    supported = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]["requires-python"]
+    (oldest,) = re.findall(r">=([\d.]+)", supported)
     pythons = {
         "the default of 'python-version' in action.yml": default_of("python-version"),
-        "the oldest Python that the action and its locks support": floor.removeprefix(">="),
+        "the oldest Python that the action and its locks support": oldest,
     }
     version = release.raw("version")
     for role, python in pythons.items():
