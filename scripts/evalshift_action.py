@@ -7,6 +7,7 @@ ended before either could. With no argument it is `prepare` and `run` together. 
 `evalshift-action` command.
 """
 
+import gc
 import os
 import re
 import secrets
@@ -142,6 +143,7 @@ def local(arguments: Sequence[str] | None = None) -> int:
 def conduct(step: str, inputs: Inputs, context: Context, report: Report) -> Gate | None:
     """None after a `prepare` that leaves the result to `run`."""
     runner.raise_on_cancel()
+    gc.set_threshold(50_000)  # Collecting at the usual rate is a quarter of a large replayed job.
     settings = None
     with ExitStack() as afterwards:
         try:

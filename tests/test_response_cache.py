@@ -100,7 +100,7 @@ def test_a_new_endpoint_starts_cold_though_the_home_folder_persists(job, tmp_pat
 def test_a_damaged_file_costs_calls_not_the_job(job):
     paid(job)
     (answers,) = job.saved.glob("*/answers")
-    *whole, changed, cut = answers.read_bytes().splitlines(keepends=True)
+    *whole, changed, cut, _note_on_models = answers.read_bytes().splitlines(keepends=True)
     answers.write_bytes(b"".join([*whole, changed.replace(b"ordinary", b"\xff"), cut[:-40]]))
     answers.with_name("last.json").write_bytes(b"\xff{")
     assert paid(job) == 2

@@ -14,7 +14,10 @@ from evalshift_ci.cli.process import Cli
 from evalshift_ci.compare.cli_checks import Cell, as_calls
 from evalshift_ci.compare.counting import Run, fair_scores
 from evalshift_ci.compare.scoring import Scored
+from evalshift_ci.compare.store import Store
+from evalshift_ci.digest import digest
 from evalshift_ci.fields import Fields
+from evalshift_ci.project.checks import model_of
 from evalshift_ci.project.project import Project
 from evalshift_ci.redaction import scrub_directory
 from evalshift_ci.remote.hosted import own_decision
@@ -29,6 +32,7 @@ class Recorder:
     cli: Cli
     project: Project
     folder: Path
+    store: Store
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat())
 
     def write(self, run: Run, is_whole: bool = False) -> Path:
@@ -98,8 +102,15 @@ class Recorder:
         return Path(self.cli.call("write_run", folder=folder, about=about, pairs=pairs))
 
     def _limits_of_models(self, run: Run) -> Any:
-        name = self.project.suite.name or None
-        return self.cli.call("limits_of_models", models=run.models, suite_name=name)
+        """They are stored like an answer, so that a replayed run does not wait for litellm."""
+        project, fields = self.project, ("generation_config", "tools", "toolset_ref")
+        sent = [list(map(example.row.get, fields)) for example in project.examples]
+        key = digest([self.store.setup, run.models, list(map(model_of, project.checks)), sent])
+        if not (limits := self.store.answers.get(key)):
+            name = project.suite.name or None
+            limits = self.cli.call("limits_of_models", models=run.models, suite_name=name)
+            self.store.keep(key, limits)
+        return limits
 
 
 def _as_counted(scored: Scored) -> Iterator[Cell]:

@@ -99,7 +99,8 @@ class SuiteRun:
             return False
         checks = opening.load_checks(job, head.project, self._release)
         self._project = replace(head.project, checks=checks)
-        self._recorder = Recorder(job.cli, self._project, Path(tempfile.mkdtemp(dir=job.work)))
+        folder = Path(tempfile.mkdtemp(dir=job.work))
+        self._recorder = Recorder(job.cli, self._project, folder, job.store)
         asker = self._asker = Asker(
             job.cli,
             job.store,

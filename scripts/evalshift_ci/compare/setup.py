@@ -88,7 +88,8 @@ def start_job(inputs: Inputs, settings: Settings, context: Context, afterwards: 
     work = Path(afterwards.enter_context(folder))
     cli = Cli(cli_directory(settings, context), environment.for_cli(settings, context, work))
     afterwards.callback(cli.stop)
-    install.start_cli(cli, settings.version, context.variables, afterwards, settings.extra_packages)
+    version, extras = settings.version, settings.extra_packages
+    install.start_cli(cli, version, context.variables, afterwards, extras, context.may_save_cli)
     # The base is fetched while the CLI starts.
     checkout = find_checkout(settings.config, context)
     compares = settings.compare_base and context.gates_a_merge
