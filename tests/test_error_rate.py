@@ -109,8 +109,9 @@ def test_an_error_counts_only_against_the_pairs_that_an_evaluator_takes_on(
         (completion(""), "fail", "2 of 10 examples broke, and broke again each time"),
         (refusal("Filtered"), "fail", "2 of 10 examples broke, and broke again each time"),
         (OUTAGE, "error", "2 of 10 changed calls errored"),
+        (refusal("Try later", 503), "error", "2 of 10 changed calls errored"),
     ],
-    ids=["empty", "rejected", "outage"],
+    ids=["empty", "rejected", "outage", "outage-worded-as-a-refusal"],
 )
 def test_against_a_base_a_lasting_fault_is_worse_and_an_outage_is_an_error(
     job, pull, reply, verdict, said

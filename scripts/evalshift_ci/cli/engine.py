@@ -93,11 +93,13 @@ async def _given_vector(_evaluator: object, text: str) -> list[float]:
     return list(array("f", base64.b64decode(packed))) if packed else [1.0]
 
 
-def _failure(error: BaseException | None) -> Json:
-    """What the helper needs to decide whether to wait."""
-    response = getattr(error, "response", None)
+def _failure(record: Json, error: BaseException | None) -> Json:
+    """The record, with what the helper needs to decide whether to wait."""
+    status, response = getattr(error, "status_code", 0), getattr(error, "response", None)
     headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", {})
-    return {"status": getattr(error, "status_code", 0), "headers": dict(headers)}
+    if status >= 500:  # litellm names an error by its body, so an outage can pass for a refusal.
+        record["error"] = record["error"].replace("BadRequestError", "InternalServerError")
+    return {"record": record, "status": status, "headers": dict(headers)}
 
 
 def _mistake(keys: Sequence[object], kind: str, message: str, row: int) -> Json:
@@ -130,6 +132,7 @@ class Engine:
         self._toolsets: Json = {}
         self._paid: dict[str, list[Any]] = {}
         self._refuse_temperature: set[str] = set()
+        litellm.DEFAULT_MAX_RETRIES = 0  # Its embedding call takes a `max_retries` of 0 as unset.
         semantic.CosineSimilarityEvaluator._embed = _given_vector
         # The CLI's later stages read the config and the suite again. They get the project that
         # was opened, under the paths that the user typed, which are part of `dataset_hash`.
@@ -236,7 +239,7 @@ class Engine:
         record = call.model_dump(exclude={*_PLACE, "role", "sample_index"})
         if call.error is not None:
             self._paid[key] = paid
-            return {"record": record, **_failure(sender.failure)}
+            return _failure(record, sender.failure)
         return {"record": record}
 
     async def embed(self, model: str, text: str) -> Json:
@@ -244,7 +247,7 @@ class Engine:
         try:
             response = await litellm.aembedding(model=model, input=[text], max_retries=0)
         except Exception as error:
-            return {"record": {"error": str(error)}, **_failure(error)}
+            return _failure({"error": str(error)}, error)
         packed = base64.b64encode(array("f", response.data[0]["embedding"])).decode()
         return {"record": {"text": packed, "cost_usd": client._safe_cost(response)}}
 
