@@ -128,7 +128,7 @@ def test_what_an_example_sends_is_compared_too(job, pull, before, after, said):
 @pytest.mark.parametrize(
     ("fixed", "verdict", "said"),
     [
-        (True, "pass", "0 of 10 examples got worse, 10 better"),
+        (True, "pass", "10 of 10 examples got better, 0 worse"),
         (False, "fail", "10 of 10 examples broke"),
     ],
 )

@@ -147,7 +147,8 @@ def test_a_dotenv_file_above_the_clis_folder_chooses_no_endpoint(job):
 def test_a_changed_byte_is_a_miss_and_never_an_answer(job):
     job.run()
     (answers,) = job.saved.rglob("answers")
-    answers.write_bytes(answers.read_bytes().replace(b"ordinary", b"ordinarz", 1)[:-9])
+    damaged = answers.read_bytes().replace(b"ordinary", b"ordinarz", 1)
+    answers.write_bytes(damaged[: damaged.rindex(b"ordinary")])
     outcome, calls = job.paid()
     assert (outcome.code, len(calls)) == (0, 2)
 

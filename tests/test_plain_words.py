@@ -31,8 +31,8 @@ def test_a_green_says_what_improved_what_got_worse_and_what_changed(job, pull):
     title, reason, _, changed, *rest = unfolded_lines(job.comment)
     assert (title, changed[-15:]) == ("EvalShift regression check: ✅ passed", "prompt 'reply'.")
     assert reason == (
-        "Reason: within the limits against the base: pass rate 90% → 95%; 1 of 20 examples got "
-        "worse, 2 better; worse: question-00"
+        "Reason: within the limits against the base: pass rate 90% → 95%; 2 of 20 examples got "
+        "better, 1 worse; worse: question-00"
     )
     assert " ".join(rest[1].split()) == r"matches \[HELP-\d+\] 18 of 20 (90%) 19 of 20 (95%) 1 2"
     assert rest[2:6] == [

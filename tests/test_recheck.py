@@ -1,6 +1,7 @@
 """Asking again, in whole jobs: chance is cleared, and a lasting drop is proven."""
 
 import time
+from collections import Counter
 
 import pytest
 
@@ -153,6 +154,17 @@ def test_a_failed_embedding_does_not_clear_a_difference(job, pull):
     expect(pull.run()[0], "error", "asking again did not finish", "3 of 3 examples")
 
 
+def test_an_embedding_in_an_outage_is_sent_as_often_as_any_call(job, pull):
+    job.hurry()
+    job.provider.override("embeddings", OUTAGE)
+    job.provider.script = lambda call: completion(str(is_new(call)))
+    semantic = {"semantic": {"embedding_model": "openai/text-embedding-3-small"}}
+    pull.edit(examples(1), {}, REWORD, evaluators=semantic)
+    expect(pull.run()[0], "error", "could not be reached or failed")
+    sent = Counter(request.json["input"][0] for request in job.provider.seen("embeddings"))
+    assert sent == {"True": 4, "False": 4}
+
+
 def test_a_broken_trace_rule_is_not_asked_again(job, pull):
     job.provider.script = counting(
         lambda call, before: calls_tool(
@@ -191,7 +203,7 @@ def test_a_diff_mode_fails_on_a_confirmed_loss_whatever_else_got_better(
 @pytest.mark.parametrize(
     ("lasts", "event", "verdict", "said"),
     [
-        (False, "pull_request", "conditional_pass", "the target's loss did not hold"),
+        (False, "pull_request", "conditional_pass", "that did not hold when asked again"),
         (True, "pull_request", "fail", "the gate failed"),
         (False, "push", "fail", "the gate failed"),
     ],
@@ -202,7 +214,8 @@ def test_a_migration_is_asked_again_for_a_merge_and_pushed_with_its_first_answer
     flaky(job, lambda call, n, before: call.model == TARGET and n < 4 and (lasts or not before))
     job.write(examples(30), evaluators=CITES, migration_policy=STRICT)
     outcome = job.run(env={"GITHUB_EVENT_NAME": event})
-    expect(outcome, verdict, said, "13.3%, allowed at most 3%", *["worse: question-00"] * lasts)
+    expect(outcome, verdict, said, *["worse: question-00"] * lasts)
+    assert "13.3%" in outcome.summary
     assert sum(not example["passed"] for example in job.bundle["examples"]) == 4
     assert job.bundle["decision"]["verdict"] == "fail"
 

@@ -90,7 +90,7 @@ def test_net_gain(job, pull):
         return completion(BAD if is_bad else GOOD)
 
     outcome = run(pull, "net-gain", script)
-    expect(outcome, "pass", "pass rate 40% → 94%; 6 of 100 examples got worse, 60 better")
+    expect(outcome, "pass", "pass rate 40% → 94%; 60 of 100 examples got better, 6 worse")
     assert "**Worse:** `e0`, `e1`, `e2`, `e3`, `e4`, `e5`" in job.comment
     assert len(job.provider.calls) == 200
 
@@ -104,7 +104,7 @@ def test_both_too_long(pull):
 
 
 def test_judged_fix(pull):
-    expect(run(pull, "judged-fix", spoils(20)), "pass", "0 of 20 examples got worse, 20 better")
+    expect(run(pull, "judged-fix", spoils(20)), "pass", "20 of 20 examples got better, 0 worse")
 
 
 def test_duplicate_rows(pull):

@@ -68,8 +68,8 @@ UNCHANGED_WORDS = (
         (
             change(20, [-1], [1], [1]),
             "pass",
-            "within the limits against the base: pass rate 90% → 95%; 1 of 20 examples got worse, "
-            "2 better; worse: e0",
+            "within the limits against the base: pass rate 90% → 95%; 2 of 20 examples got better, "
+            "1 worse; worse: e0",
         ),
         (
             change(20, [-1], [-1]),

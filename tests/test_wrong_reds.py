@@ -104,7 +104,7 @@ def test_a_recheck_does_not_invent_a_broken_trace_rule(job, pull):
     rows = [row | {"tools": [TOOL]} for row in examples(40)]
     policy = {"max_overall_regression_rate": 0.03}
     pull.edit(rows, {}, REWORD, evaluators=CITES | rules, migration_policy=policy)
-    expect(pull.run()[0], "pass", "0 of 40 examples got worse")
+    expect(pull.run()[0], "pass", "1 of 40 examples got better, 0 worse")
 
 
 def test_no_suite_text_reaches_a_public_log(job, pull):

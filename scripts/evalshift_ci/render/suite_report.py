@@ -33,7 +33,7 @@ from evalshift_ci.text import counted, first_few
 # These are the characters of each input and output, from the most detail to none.
 TEXT_LIMITS = (700, 150, 0)
 MAX_NOTES = 10
-MAX_NAMES = 20
+MAX_NAMES = 10
 MAX_CHECK_ROWS = 8
 DIFF_LINES = 6
 
