@@ -51,7 +51,7 @@ def test_two_evaluators_of_one_type(job, case, hosted):
             "Hello, it ships today." if call.model == TARGET else "It ships today. [HELP-12]"
         )
 
-    outcome = run(job, f"twin-evaluators/{case}", script, hosted=hosted)
+    outcome = run(job, f"two-of-one-type/{case}", script, hosted=hosted)
     expect(outcome, "fail", "the gate failed", "is 50%, allowed at least 75%")
     passes = outcome.results[0]["comparisons"][0]["passes"]["structural.regex#2"]
     assert (passes["before"], passes["after"]) == (passes["total"], 0)
