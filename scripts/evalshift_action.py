@@ -127,6 +127,8 @@ def local(arguments: Sequence[str] | None = None) -> int:
     def show(results: Sequence[SuiteResult], show_text: bool) -> None:
         gate = job_gate(results)
         text = runner.harmless(job_report.for_terminal(gate, results, show_text))
+        if gate.verdict is Verdict.SKIPPED and not given.base:
+            text = f"{text.rstrip()}\n\nTo judge the last commit, add --base HEAD~1."
         print(job_report.outputs(gate, results)["results"] if given.as_json else f"\n{text}")
 
     # The second of two commands waits, and then replays what the first has paid for.
@@ -540,11 +542,12 @@ def change_gate(comparison: Comparison, settings: Settings) -> Gate:
             comparison.is_whole_suite or row.examples >= rule.TOTAL_LOSS_EXAMPLES
         ):
             return undecided(reasons.joined(figures.gates_nothing(row), names), settings)
+    for prompt in comparison.unchecked_prompts:
+        return undecided(reasons.joined(f"{NOTHING_SCORED} in prompt '{prompt}'", names), settings)
     if worst and worst.outcome is Outcome.SMALL_DROP:
         return Gate(Verdict.CONDITIONAL_PASS, False, f"a little worse than the base: {said}")
-    within = reasons.joined(
-        f"within the limits against the base: {reasons.overall(comparison)}", names
-    )
+    lead = "not confirmed as worse than" if is_diff_mode and worst else "within the limits against"
+    within = reasons.joined(f"{lead} the base: {reasons.overall(comparison)}", names)
     for title in comparison.idle_checks if comparison.is_whole_suite else ():
         return Gate(
             Verdict.CONDITIONAL_PASS, False, f"the check '{title}' scored nothing; {within}"
@@ -712,26 +715,28 @@ def nothing_compared(findings: Findings, settings: Settings) -> Gate:
         # It must be possible to merge what has no bearing on the suite.
         settings = replace(settings, require_verdict=False)
     missing = "baseline" if settings.hosted and settings.fail_on in DIFF_MODES else "comparison"
-    return undecided(f"the answers have no {missing} and no min-pass-rate to meet", settings)
+    judged = undecided(f"the answers have no {missing} and no min-pass-rate to meet", settings)
+    return replace(judged, fix="To gate such a run, set min-pass-rate.")
 
 
 def with_caveats(judged: Gate, findings: Findings) -> Gate:
     """An edit to the suite, or something that was not checked, passes only with a caveat."""
-    if judged.verdict not in (Verdict.PASS, Verdict.SKIPPED):
+    if judged.blocks:
         return judged
     caveats, change = [], findings.change
-    if change:
+    is_clean = judged.verdict in (Verdict.PASS, Verdict.SKIPPED)
+    if change and is_clean:
         caveats += [f"the suite was edited: {note.text}" for note in change.suite_edits[:1]]
         caveats += [f"some answers were left out: {note.text}" for note in change.left_out[:1]]
+        caveats += [
+            f"both sides ran with this pull request's {it}" for it in change.shared_files[:1]
+        ]
     if findings.unchecked and findings.comparisons:
         fix = "To have it checked, rename it to equals or contains, or add a rubric or a scorer."
         caveats.append(f"nothing checks '{findings.unchecked}' under expected")
         judged = replace(judged, fix=fix)
-    if not caveats:
-        return judged
-    return replace(
-        judged, verdict=Verdict.CONDITIONAL_PASS, reason=reasons.joined(judged.reason, *caveats)
-    )
+    verdict = Verdict.CONDITIONAL_PASS if caveats and is_clean else judged.verdict
+    return replace(judged, verdict=verdict, reason=reasons.joined(judged.reason, *caveats))
 
 
 def undecided(why: str, settings: Settings) -> Gate:

@@ -232,6 +232,31 @@ def test_with_a_base_that_cannot_answer_it_must_stand_by_itself(
     assert said in app.shown
 
 
+def test_a_base_that_passes_nothing_is_no_base_and_is_not_replayed(app):
+    """The base's copy lacks the index, which git does not track."""
+    app.job.keep_responses()
+    app.edit({"app.sh": "cat index || echo unknown"}, BAD)
+    code, verdict, reason = judged(app.run())
+    assert (code, verdict, reason.startswith(NO_BASE)) == (1, "fail", True)
+    assert "in the base, the application passes no check (6 answers)" in app.shown
+    app.run()
+    assert app.asked == (6, 0)
+
+
+def test_an_answer_that_is_lost_counts_against_the_floor(app):
+    app.edit(GOOD, wrong_on("q2", "exit 3"))
+    code, verdict, reason = judged(app.run(min_pass_rate="0.9", max_drop="0.5"))
+    assert (code, verdict) == (1, "fail")
+    assert reason.startswith("under the min-pass-rate of 90%: only 5 of 6 answers")
+
+
+@pytest.mark.parametrize("file", [".github/workflows/evals.yml", "requirements.txt"])
+def test_an_edit_that_both_sides_run_with_is_a_caveat(app, file):
+    app.edit(GOOD, GOOD | {file: "new"})
+    reason = f"{NONE_BROKE[2]}; both sides ran with this pull request's {file}"
+    assert judged(app.run()) == (0, "conditional_pass", reason)
+
+
 def test_a_service_that_starts_on_neither_side_is_an_error(app):
     app.edit(GOOD, REFACTORED, serve="echo no database; exit 2")
     code, verdict, reason = judged(app.run())

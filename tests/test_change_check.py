@@ -11,7 +11,19 @@ from dev.stand_ins.provider import SOURCE, TARGET, completion, refusal
 from harness.job import CASES
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.reading import unfolded_lines
-from harness.scenes import BREAK, JUDGE, OUTAGE, REWORD, ROWS, TOOL, ends, expect, is_new, number
+from harness.scenes import (
+    BREAK,
+    JUDGE,
+    OUTAGE,
+    REWORD,
+    ROWS,
+    TOOL,
+    calls_tool,
+    ends,
+    expect,
+    is_new,
+    number,
+)
 
 
 def counts(outcome):
@@ -184,6 +196,29 @@ def test_a_judge_is_paid_only_for_answers_that_differ(job, pull):
     assert "the judge preferred the other answer: Kinder?" in job.comment
     again, calls = pull.run()
     assert (counts(again), calls) == (counts(outcome), [])
+
+
+@pytest.mark.parametrize(("is_fair", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_judge_excuses_a_difference_only_if_it_prefers_it_in_both_orders(
+    job, pull, is_fair, verdict
+):
+    def script(call):
+        if '"winner"' not in call.prompt:
+            return calls_tool("refund", "Kind") if is_new(call) else calls_tool("lookup", "Curt")
+        is_second = call.prompt.rindex("Curt") < call.prompt.index("Output B")
+        return completion(f'{{"winner": "{"B" if is_fair and is_second else "A"}"}}')
+
+    job.provider.script = script
+    policy = {
+        "max_tool_divergence": 0.9,
+        "max_overall_regression_rate": 1,
+        "min_equivalence_rate": 0,
+    }
+    evaluators = {"llm_judge": [JUDGE], "tool_selection": [{"name": "a", "conformance": "off"}]}
+    rows = [row | {"tools": [TOOL]} for row in ROWS]
+    pull.edit(rows, {}, REWORD, evaluators=evaluators, migration_policy=policy)
+    said = "10 of 10 examples got " + ("better" if is_fair else "an answer unlike the base's")
+    expect(pull.run()[0], verdict, said)
 
 
 def test_samples_are_paired_one_by_one(pull):

@@ -163,6 +163,36 @@ def test_a_variable_leads_the_base_into_its_copy_unless_only_the_workspace_has_t
     ]
 
 
+def test_the_base_gets_its_own_copy_of_untracked_data_that_a_variable_names(sides):
+    workspace = Path.cwd()
+    write_files(workspace, {"build/index/words": "head", "env/pyvenv.cfg": "", "env/lib/a": ""})
+    named = {"INDEX": "build/index", "LOG": "build/log", "LIBRARIES": "env/lib"}
+    variables = PATH | {name: f"{workspace}/{path}" for name, path in named.items()}
+    setup = 'echo base >> "$INDEX/words"; touch "$LOG"'
+    answers = sides('cat "$INDEX/words"; echo "$LIBRARIES"', "", variables, base_setup=setup)
+    assert [answer.splitlines() for answer in answers] == [
+        ["head", "base", variables["LIBRARIES"]],
+        ["head", variables["LIBRARIES"]],
+    ]
+    assert not (workspace / "build/log").exists()
+
+
+def test_a_package_that_is_called_src_hides_none_of_pythons_modules(sides, tmp_path):
+    for root in (tmp_path / "base", Path.cwd()):
+        write_files(root, {"src/__init__.py": "", "src/json.py": "print('ours')"})
+    assert sides(f'"{sys.executable}" -c "import json; print(json.dumps(1))"') == ["1", "1"]
+
+
+def test_an_editable_install_is_followed_to_a_folder_of_any_name(sides, tmp_path):
+    for root, word in ((tmp_path / "base", "base"), (Path.cwd(), "head")):
+        write_files(root, {"lib/shop.py": f"print('{word}')"})
+    write_files(
+        tmp_path / "env", {"lib/python3/site-packages/a.pth": f"{Path.cwd()}/lib", "bin/a": ""}
+    )
+    variables = {"PATH": f"{tmp_path}/env/bin{os.pathsep}{PATH['PATH']}"}
+    assert sides(f'"{sys.executable}" -c "import shop"', "", variables) == ["base", "head"]
+
+
 def test_base_setup_runs_once_in_the_copy_alone_and_may_print_any_amount(sides):
     setup = f"head -c {2 * MAX_OUTPUT_BYTES} /dev/zero; sleep 600 & echo once >> built # why"
     assert sides("cat built || echo none", base_setup=setup) == ["once", "none"]

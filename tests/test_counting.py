@@ -7,7 +7,7 @@ import pytest
 
 from dev.stand_ins.noisy import luck
 from evalshift_ci import rule
-from evalshift_ci.compare.counting import RATE, Limits, Run
+from evalshift_ci.compare.counting import RATE, Limits, Run, entries_of, groups_of
 from evalshift_ci.compare.pairing import Pair, Request
 from evalshift_ci.compare.running import EarlyStop, Runner
 from evalshift_ci.compare.scoring import Scored
@@ -15,7 +15,7 @@ from evalshift_ci.project.examples import Example
 from evalshift_ci.project.prompts import Prompt
 from evalshift_ci.results import Purpose, Spend
 from evalshift_ci.rule import Options, Outcome, Scope
-from evalshift_ci.scores import Answer, Check, Fault, Kind, Score
+from evalshift_ci.scores import Answer, Check, Fault, Kind, Note, Score
 
 CITES = Check("cites", "", Kind.PASS_FAIL)
 LENGTH = Check("length", "", Kind.PASS_FAIL, excuses_difference=False)
@@ -75,12 +75,12 @@ def test_what_a_tag_is_held_to(limits, check, scope):
     assert limits.scope_of(check, "a") is scope
 
 
-def pairs(numbers, prompt="p", tag="", may_gain=True):
+def pairs(numbers, prompt="p", tag="", may_gain=True, is_new=False):
     made = []
     for number in numbers:
         example = Example(str(number), True, "", {"tags": tag.split()}, "", None, (), {})
         requests = (Request("m", f"{s} {number}", None, Prompt(prompt, {}), example) for s in "ab")
-        made.append(Pair(*requests, example, may_gain))
+        made.append(Pair(*requests, example, may_gain, is_new))
     return made
 
 
@@ -152,6 +152,38 @@ def test_an_edited_expectation_offsets_no_loss_and_is_not_asked_again():
     run, outcome, asked = decided(suite, lambda number, *_: -1 if number == 0 else number // 3)
     assert (outcome, run.rulings[0].counts.better) == (Outcome.WORSE, 0)
     assert asked[6:] == [0] * 7
+
+
+@pytest.mark.parametrize("new_way", [0, 1], ids=["tied", "better"])
+def test_new_examples_neither_thin_out_a_break_nor_make_up_for_it(new_way):
+    suite = pairs(range(6)) + pairs(range(6, 40), is_new=True)
+    run, outcome, _ = decided(suite, lambda n, *_: new_way if n >= 6 else -(n == 0))
+    group = rule.worst(run.rulings).group
+    assert (outcome, group.scope, group.size) == (Outcome.WORSE, Scope.KEPT, 6)
+
+
+def counted(*scored):
+    """Worse minus better in each group, by prompt."""
+    run = Run(Purpose.CHANGE, ("m", "m"), [it.pair for it in scored], list(scored))
+    run.entries = entries_of(run)
+    return [(it.prompt, rule.count(it, True).net) for it in groups_of(run, USUAL)]
+
+
+def scored(pair, before, after, answers=(WHOLE, WHOLE)):
+    return Scored(pair, 0, answers, [Score.of(CITES, before, after, Note())], ())
+
+
+@pytest.mark.parametrize(("after", "nets"), [(0.5, [0, 1]), (1, [0])], ids=["less-wrong", "right"])
+def test_only_an_answer_that_now_passes_makes_up_for_a_broken_one(after, nets):
+    broken, other = pairs(range(2))
+    assert counted(scored(broken, 1, 0), scored(other, 0, after)) == [("p", net) for net in nets]
+
+
+def test_a_base_with_no_answer_makes_up_only_for_a_lost_answer_of_the_same_prompt():
+    empty = Answer({"text": ""}, Fault.EMPTY)
+    (lost,), (broken, won) = pairs([0], "other"), pairs([1, 2])
+    asks = scored(lost, 1, 0, (WHOLE, empty)), scored(won, 0, 1, (empty, WHOLE))
+    assert counted(*asks, scored(broken, 1, 0)) == [("other", 1), ("p", 1)]
 
 
 def test_noise_is_not_red_where_every_expectation_was_edited():

@@ -17,6 +17,7 @@ from dev.stand_ins.provider import by_keyword, completion, refusal
 from dev.stand_ins.repository import Repository, git
 from dev.stand_ins.world import machine_environment
 from evalshift_ci.cli.uv import fetch_uv
+from harness.applications import App, write_files
 from harness.environments import PIN
 from harness.pull import CITES, ONE_MODEL, prompt
 from harness.reading import unfolded_lines
@@ -178,6 +179,18 @@ def test_local_base_head_parent_is_that_commit(job, pull):
     git(job.workspace, "checkout", "--quiet", "--detach", "HEAD~1")
     done = run_locally(job, FROM_CHECKOUT, "--base", "HEAD~1", "--cache", "true")
     assert ends(done) == (1, True)
+
+
+def test_an_edit_to_an_ignored_file_reaches_the_applications_answers(job, pull):
+    app, files = App(pull), {".gitignore": ".env", "app.sh": "cat .env || echo good"}
+    app.base(files)
+    clone(job, pull)
+    skipped = run_locally(job, FROM_CHECKOUT, **app.variables)
+    assert skipped.stdout.endswith("To judge the last commit, add --base HEAD~1.\n")
+    write_files(job.workspace, {"README": ""})
+    assert run_locally(job, FROM_CHECKOUT, **app.variables).returncode == 0
+    write_files(job.workspace, {".env": "bad"})
+    assert ends(run_locally(job, FROM_CHECKOUT, **app.variables)) == (1, True)
 
 
 def test_local_commits_on_main_that_are_not_pushed_are_judged(job, pull):

@@ -16,7 +16,7 @@ from dev.stand_ins.provider import TARGET, completion
 from dev.stand_ins.server import Reply
 from dev.stand_ins.world import machine_environment
 from harness.environments import installed
-from harness.scenes import ends
+from harness.scenes import BREAK, ends, expect
 from harness.scratch import replace_in
 
 FILES = {
@@ -244,6 +244,22 @@ def test_a_judge_that_gives_no_verdict_passes_nothing(job, pull):
     outcome, _ = pull.run()
     assert ends(outcome) == (1, "error")
     assert "4 of 4 answers went unscored" in outcome.annotations("error")
+
+
+def test_rewritten_expectations_that_the_base_misses_leave_the_floor_to_decide(job, pull):
+    old, new = ([row | {"expected": it} for row in projects.examples(6)] for it in ("old", "new"))
+    job.provider.script = lambda call: completion("old" if "cite" in call.prompt else "wrong")
+    pull.edit(old, {}, BREAK, new, evaluators=None)
+    expect(pull.run()[0], "fail", "has no base to compare with; only 0 of 6 answers")
+    assert "miss the expectations that were rewritten (6 answers)" in job.comment
+
+
+@pytest.mark.parametrize("old", [{"rubric": "Is kind."}, {"note": "a"}], ids=["rubric", "data"])
+def test_a_base_row_that_cannot_be_checked_is_held_to_the_new_expectations(job, pull, old):
+    rows = [row | {"expected": {"contains": "ships"}} for row in projects.examples(6)]
+    edited = rows[0] | {"inputs": {"q": "edited"}, "expected": "neither side says this"}
+    pull.edit([rows[0] | {"expected": old}, *rows[1:]], {}, {}, [edited, *rows[1:]])
+    expect(pull.run()[0], "conditional_pass", "0 of 1 example got worse")
 
 
 def test_missing_one_expectation_and_gaining_another_is_a_tie(job, pull):

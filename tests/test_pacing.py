@@ -6,6 +6,7 @@ import selectors
 
 import pytest
 
+from evalshift_ci.compare.asking import most_tokens
 from evalshift_ci.compare.pacing import Pacer
 from evalshift_ci.errors import Incomplete
 
@@ -189,6 +190,18 @@ def test_a_call_that_hangs_is_sent_again(usual, models, again):
 def test_a_call_that_is_only_slow_still_counts_after_it_was_sent_again():
     trial = Trial(lambda number: (answer(), (1, 50, 1e6)[number]), "mm")
     assert (trial.answered, round(trial.seconds)) == (2, 50)
+
+
+def test_a_call_that_was_sent_twice_counts_twice_towards_the_cap():
+    trial = Trial(lambda number: (answer(1), 1 if number else 1e6), "mm", 1, cap=1.5)
+    assert trial.stop.cause.startswith("stopped at $2.00")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "tokens"), [({}, 9), ({"max_tokens": 7}, 7), ({"max_completion_tokens": 8}, 8)]
+)
+def test_the_first_estimate_goes_by_the_limit_that_is_sent(parameters, tokens):
+    assert most_tokens({"max_tokens": 9, "parameters": parameters}) == tokens
 
 
 def test_a_call_that_hangs_twice_stops_the_run():

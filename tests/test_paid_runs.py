@@ -120,7 +120,7 @@ def test_a_program_on_the_runner_is_measured_on_each_push(job, pull):
     pull.edit([*examples(5), examples(1)[0] | {"id": "repeat"}], {}, {})
     outcome, calls = pull.run(cache="auto", min_pass_rate="1")
     assert (outcome.outputs["verdict"], len(calls)) == ("pass", 5)
-    assert "That program itself was not compared with the base." in job.comment
+    assert "The program that serves it was not compared with the base." in job.comment
     assert "new-responses" not in outcome.outputs
     job.provider.script = lambda _: completion("Broken")
     assert pull.run(cache="auto", min_pass_rate="1")[0].outputs["verdict"] == "fail"

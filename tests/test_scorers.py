@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dev.stand_ins.world import PROVIDER_KEY
+from evalshift_ci.project.files import MAX_FILE_BYTES
 from harness.applications import ALL_BROKE, ASK, BAD, GOOD, NONE_BROKE, App, judged, write_files
 from harness.pull import ONE_MODEL, prompt
 
@@ -73,7 +74,8 @@ def test_it_takes_blocking_and_applies_to(app):
     advisory = SCORER | {"name": "advice", "blocking": False}
     config = scored_by(advisory, SCORER | {"applies_to": ["other"]}, prompts=prompts)
     app.edit(GOOD | STRICT, BAD | STRICT, **config)
-    assert judged(app.run())[:2] == (0, "pass")
+    unchecked = "the gate could not decide: no blocking check scored what changed in prompt 'agent'"
+    assert judged(app.run()) == (0, "inconclusive", unchecked)
     assert "passes advice (advisory), for agent 6 of 6 (100%) 0 of 6 (0%)" in app.shown
     assert "passes valid-sql, for agent" not in app.job.comment
 
@@ -105,6 +107,24 @@ def test_a_scorer_that_gives_no_verdict_is_an_error_with_its_stderr(app, script,
         f"the max-error-rate of 5%; commonest cause: {cause}",
     )
     assert "no database" in app.shown
+
+
+def test_a_scorer_that_crashes_on_the_new_answers_alone_fails_them(app):
+    check = {"check.sh": f"""grep -q good || exit 5; {LENIENT["check.sh"]}"""}
+    app.edit(GOOD | check, BAD | check, **scored_by(SCORER))
+    assert judged(app.run()) == ALL_BROKE
+    assert "the scorer exited with status 5 on it" in app.shown
+
+
+def test_it_gets_the_reference_data_of_the_defaults_and_may_name_a_huge_file(app):
+    scorer = SCORER | {"command": "bash check.sh shop.db"}
+    config = scored_by(scorer, defaults={"expected": {"dialect": "sqlite"}})
+    app.edit(GOOD | STRICT, BAD | STRICT, **config)
+    with open(app.job.workspace / "shop.db", "wb") as database:
+        database.truncate(MAX_FILE_BYTES + 1)
+    assert judged(app.run()) == ALL_BROKE
+    given = {it["id"]: it["expected"] for it in map(json.loads, app.noted("scored"))}
+    assert given["q1"] == {"dialect": "sqlite", "rows": 1}
 
 
 def test_a_scorer_alone_stops_a_job_on_an_event_that_runs_no_code(app):

@@ -3,7 +3,7 @@
 import pytest
 
 from dev.stand_ins.projects import LOOSE_LATENCY, examples, write_project
-from evalshift_ci.results import Purpose
+from evalshift_ci.results import Purpose, Suite
 from harness.planning import plan
 from harness.pull import CITES, ONE_MODEL, prompt
 from harness.reading import unfolded_lines
@@ -75,6 +75,22 @@ def test_a_stricter_suite_needs_no_caveat(edit):
     config = checks(LENGTH, REGEX, {"type": "regex", "pattern": "."})
     config["migration_policy"] = STRICT | {"min_equivalence_rate": 0.9}
     assert edit(config, stricter + examples(1, "added"))[0].suite_edits == ()
+
+
+def test_a_new_judge_of_the_rubrics_is_named(tmp_path):
+    rows = [row | {"expected": {"rubric": "Is kind."}} for row in ROWS]
+    for side, judge in (("base", "openai/strict"), ("head", "openai/mild")):
+        write_project(tmp_path / side, rows, defaults=ONE_MODEL | {"judge_model": judge})
+    said = "the judge of the rubrics changed, openai/strict → openai/mild"
+    assert [note.text for note in plan(tmp_path)[0].suite_edits] == [said]
+
+
+def test_a_suite_that_moves_to_another_prompt_is_compared_with_the_one_it_left(tmp_path):
+    for side, used in (("base", "reply"), ("head", "again")):
+        wired = {"main": {"path": "golden.jsonl", "prompts": [used]}}
+        write_project(tmp_path / side, EXPECTING, **USUAL, suites=wired)
+    (run,) = plan(tmp_path, suite=Suite("main"))[1]
+    assert (run.purpose, {it.before.prompt.id for it in run.pairs}) == (Purpose.CHANGE, {"reply"})
 
 
 def renamed(rows, name):

@@ -186,5 +186,25 @@ def test_a_check_that_no_answer_passes_decides_nothing():
         "inconclusive",
         False,
         "the gate could not decide: no answer on either side passes the check 'cites an article', "
-        "so it gates nothing",
+        "so its pass rate cannot fall",
     )
+
+
+def test_a_key_that_nothing_checks_is_named_beside_another_caveat():
+    verdict, _, reason = gate(alone(Purpose.NO_BASE, 10), found={"unchecked": "answer"})
+    assert (verdict, reason.rpartition("; ")[2]) == (
+        "conditional_pass",
+        "nothing checks 'answer' under expected",
+    )
+
+
+def test_a_lucky_first_win_is_not_called_better():
+    assert gate(change(6, [-1] * 10, [1] + [0] * 9, may_ask=True))[2] == (
+        "worse than the base: pass rate 83.3% → 83.3%; 1 of 6 examples broke, and broke again each "
+        "time; 1 looked better at first, but not when asked again; at most 5% may; worse: e0"
+    )
+
+
+def test_a_diff_mode_does_not_call_an_unconfirmed_loss_within_its_limit():
+    reason = gate(change(20, [-1], [-1]), fail_on="regression")[2]
+    assert reason.startswith("not confirmed as worse than the base: pass rate 100% → 90%")

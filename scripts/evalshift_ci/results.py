@@ -270,6 +270,12 @@ class Comparison:
         return [row for row in self.rows if row.check is not WHOLE_ANSWER]
 
     @property
+    def unchecked_prompts(self) -> list[str]:
+        """Those that were asked, and that no blocking check of the suite's own looked at."""
+        checked = {row.prompt for row in self.own_rows if row.check.blocking}
+        return sorted({row.prompt for row in self.rows} - checked)
+
+    @property
     def pass_rates(self) -> dict[Check, Passing]:
         """For each pass/fail check, over all the prompts."""
         rates: dict[Check, Passing] = {}
@@ -290,6 +296,7 @@ class Change:
     left_out: tuple[Note, ...] = ()
     untested: tuple[Note, ...] = ()  # edits that reach no model
     files: tuple[str, ...] = ()  # for an application, the files that differ
+    shared_files: tuple[str, ...] = ()  # those of them that set the job up, for both sides
     has_command: bool = False
     sends_the_same: bool = False
 

@@ -30,6 +30,7 @@ _ROUNDING = 1e-9
 
 class Scope(StrEnum):
     PROMPT = "prompt"
+    KEPT = "kept"  # the examples that the base has too
     SLICE = "slice"  # a tag with a limit of its own
     TAG = "tag"  # any other tag
     EXAMPLE = "example"
@@ -84,6 +85,12 @@ class History:
         later = self.answered(self.first) or self.answered()
         return self.net_loss(self.first) > 0 and -2 * sum(later) > len(later)
 
+    @property
+    def is_gain(self) -> bool:
+        """Whether it was better at first, and asking again has not shown that to be luck."""
+        later = self.answered(self.first)
+        return self.net_loss(self.first) < 0 and (not later or sum(later) > 0)
+
     def tested(self, may_ask: bool) -> list[int]:
         """The asks that go into the sign test.
 
@@ -133,6 +140,7 @@ class Counts:
     mostly_worse: int = 0  # examples that lost most of their asks
     lost_again: int = 0  # examples that were worse at first, and in the later asks too
     confirmed: int = 0  # worse minus better, of the examples that their own asks prove to be so
+    always_broke: int = 0  # examples that lost all ten asks, where no other has a real gain
     is_total: bool = False  # every example lost
     is_settled: bool = False  # no further ask would be counted
     has_stopped_losing: bool = False
@@ -189,6 +197,7 @@ def count(group: Group, may_ask: bool) -> Counts:
     tosses = [(own.count(-1), own.count(1)) for own in (it.tested(may_ask) for it in splits)]
     later = [history.answered(history.first) for history in splits]
     is_well_asked = all(len(own) >= CLEARING_ASKS for own in later)
+    has_gain = any(history.is_gain for history in splits)
     awaits_the_base = kind is Kind.SIMILARITY and may_ask and asks == first
     return Counts(
         worse=sum(loss for loss in at_first if loss > 0),
@@ -204,6 +213,7 @@ def count(group: Group, may_ask: bool) -> Counts:
             (sign_test(lost, won) < CHANCE) - (sign_test(won, lost) < CHANCE)
             for lost, won in tosses
         ),
+        always_broke=0 if has_gain else sum(it.asks.count(-1) >= MOST_ASKS for it in splits),
         is_total=at_first.count(1.0) == group.size + group.unasked and not awaits_the_base,
         is_settled=asks >= MOST_ASKS,
         has_stopped_losing=is_well_asked and sum(map(sum, later)) >= 0,
@@ -244,6 +254,9 @@ def decide(group: Group, counts: Counts, bar: float, options: Options) -> Outcom
     if group.check.is_assertion:
         return Outcome.WORSE if counts.worse > allowed else Outcome.WITHIN
     if counts.is_total and group.size >= TOTAL_LOSS_EXAMPLES and not is_tag:
+        return Outcome.WORSE
+    # One lucky win elsewhere would be enough to keep the sign test from proving this.
+    if counts.always_broke > allowed:
         return Outcome.WORSE
     is_proven = counts.chance < bar
     is_confirmed = options.is_diff_mode and (counts.confirmed > 0 or not options.may_ask)

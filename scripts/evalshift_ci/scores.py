@@ -102,6 +102,12 @@ class Score:
     direction: int = 0
     reason: Note = Note()  # what is wrong with the second answer
     error: str = ""  # why the check could not say
+    is_by_position: bool = False  # the judge chose otherwise when the answers changed places
+
+    @property
+    def is_mended(self) -> bool:
+        """Whether the second answer is better, in a way that excuses its being different."""
+        return self.direction > 0 and self.check.excuses_difference and not self.is_by_position
 
     @classmethod
     def of(cls, check: Check, before: float, after: float, reason: Note) -> "Score":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import socket
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import ExitStack, suppress
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalshift_ci.compare.commands import CommandFailed, Process, run_command
-from evalshift_ci.compare.python_path import python_projects
+from evalshift_ci.compare.python_path import import_folders
 from evalshift_ci.job.git import GitError
 from evalshift_ci.project.prompts import Command
 
@@ -46,12 +47,14 @@ class Application:
 
     def environment(self, folder: Path) -> dict[str, str]:
         """Its own code leads PYTHONPATH, or an installed package would answer for both sides."""
-        inner = folder.relative_to(self.root) if folder.is_relative_to(self.root) else Path()
-        projects = python_projects(self.workspace, inner, self.variables.get("PATH", ""))
-        own = [str(self.root / project / part) for project in projects for part in ("", "src")]
+        own = map(str, import_folders(self.workspace, self.root, folder, self._search_path))
         variables = self._own_variables()
         searched = os.pathsep.join(filter(None, [*own, variables.get("PYTHONPATH")]))
         return {**variables, "PYTHONPATH": searched, "PWD": str(folder)}
+
+    @property
+    def _search_path(self) -> str:
+        return self.variables.get("PATH", "")
 
     def _own_variables(self) -> Mapping[str, str]:
         return self.variables
@@ -124,18 +127,43 @@ class BaseApplication(Application):
         return {**self.variables, **moved}
 
     def _in_copy(self, path: str) -> str:
-        """What git does not track, such as a virtual environment, is only in the workspace."""
+        """What was not copied is still reached in the workspace."""
+        inner = self._inner(path)
+        if inner and (os.path.exists(self.root / inner) or not os.path.exists(path)):
+            return str(self.root / inner)
+        return path
+
+    def _inner(self, path: str) -> Path | None:
+        """From the workspace's root, if it is in the workspace."""
         real = Path(os.path.realpath(path))
-        if not (os.path.isabs(path) and real.is_relative_to(self.workspace)):
-            return path
-        copied = self.root / real.relative_to(self.workspace)
-        return str(copied) if os.path.exists(copied) else path
+        is_inside = os.path.isabs(path) and real.is_relative_to(self.workspace)
+        return real.relative_to(self.workspace) if is_inside else None
+
+    def _is_shared(self, inner: Path) -> bool:
+        """Programs that the job installed, such as a virtual environment, cannot be moved."""
+        used = map(self._inner, (str(self.work), *self._search_path.split(os.pathsep)))
+        around = (self.workspace / it for it in (inner, *inner.parents))
+        has_programs = any(it and it.is_relative_to(inner) for it in used)
+        return has_programs or any((it / "pyvenv.cfg").exists() for it in around)
+
+    def _copy_files(self) -> None:
+        """Untracked data that a variable names is copied too, or each side would write on it."""
+        self.copy(self.root)
+        paths = (path for value in self.variables.values() for path in value.split(os.pathsep))
+        for inner in sorted(set(filter(None, map(self._inner, paths)))):
+            source, copied = self.workspace / inner, self.root / inner
+            if source.parent.is_dir() and not (os.path.lexists(copied) or self._is_shared(inner)):
+                copied.parent.mkdir(parents=True, exist_ok=True)
+                if source.is_dir():
+                    shutil.copytree(source, copied, symlinks=True)
+                elif source.is_file():
+                    shutil.copy2(source, copied)
 
     async def _set_up(self, command: Command, config_folder: Path) -> Path:
         # The workspace's links are not followed, as the base may have had a folder there.
         folder = self.root / os.path.relpath(Path.cwd().resolve() / config_folder, self.workspace)
         try:
-            await self._once("copy", partial(asyncio.to_thread, self.copy, self.root))
+            await self._once("copy", partial(asyncio.to_thread, self._copy_files))
         except (GitError, OSError) as error:
             raise CommandFailed("its files could not be copied", str(error).encode()) from None
         if line := command.base_setup:

@@ -14,9 +14,10 @@ from evalshift_ci.cli import failures
 from evalshift_ci.cli.process import Cli
 from evalshift_ci.compare.application import Application, as_input
 from evalshift_ci.compare.commands import CommandFailed, run_scorer
-from evalshift_ci.compare.pacing import Pacer
+from evalshift_ci.compare.pacing import Pacer, Reply, billed
 from evalshift_ci.compare.pairing import Request
 from evalshift_ci.compare.store import Store
+from evalshift_ci.fields import Fields
 from evalshift_ci.project.config import DEFAULT_NUMBERS, Config
 from evalshift_ci.results import APPLICATION, Spend
 from evalshift_ci.scores import Answer, Fault
@@ -44,6 +45,13 @@ def fault_of(record: Mapping[str, Any]) -> Fault | None:
     said_something = record["text"].strip() or trace.get("calls") or trace.get("raised_refusal")
     is_filtered = record.get("finish_reason") == "content_filter"
     return Fault.EMPTY if is_filtered or not said_something else None
+
+
+def most_tokens(body: Mapping[str, Any]) -> float:
+    """A limit among the parameters is sent in place of the prompt's own."""
+    parameters = Fields(body)["parameters"]
+    written = parameters.number("max_completion_tokens") or parameters.number("max_tokens")
+    return written or Fields(body).number("max_tokens") or DEFAULT_NUMBERS["max_tokens"]
 
 
 class Asker:
@@ -87,7 +95,7 @@ class Asker:
             reply = await self._pacer.call(
                 model, 0, lambda: self.cli.later("embed", model=model, text=text)
             )
-            return self._paid(reply["record"])
+            return self._paid(reply)
 
         return self._once([model, text], embed)
 
@@ -105,6 +113,13 @@ class Asker:
 
         return self._once([command, given, ask], run, lambda _: False)
 
+    def forget(self, request: Request, ask: int) -> None:
+        """A later job asks it again."""
+        self._store.keep(self._key([request.key, ask]), None)
+
+    def _key(self, asked: list[object]) -> str:
+        return hashlib.sha256(json.dumps([self._store.setup, asked]).encode()).hexdigest()
+
     async def finish(self) -> None:
         """Waits for the calls in flight, which are paid for whether or not they are read."""
         waiting = (answer for answer in self._answers.values() if not answer.done())
@@ -116,7 +131,7 @@ class Asker:
         fetch: Callable[[str], Awaitable[Record]],
         is_worth_keeping: Callable[[str], object] = lambda _: True,
     ) -> "asyncio.Future[Answer]":
-        key = hashlib.sha256(json.dumps([self._store.setup, asked]).encode()).hexdigest()
+        key = self._key(asked)
 
         async def fetched() -> Answer:
             record = await fetch(key)
@@ -145,14 +160,14 @@ class Asker:
         if model not in self._prices:
             self._prices[model] = asyncio.ensure_future(self.cli.later("price", model=model))
         price_in, price_out = await self._prices[model]
-        most_tokens = body.get("max_tokens") or DEFAULT_NUMBERS["max_tokens"]
-        estimate = len(str(body)) / CHARACTERS_PER_TOKEN * price_in + most_tokens * price_out
+        estimate = len(str(body)) / CHARACTERS_PER_TOKEN * price_in + most_tokens(body) * price_out
         attempt = partial(self.cli.later, "ask", key=key, model=model, request=body)
         reply = await self._pacer.call(model, estimate, attempt, is_for_base)
-        return self._paid(reply["record"])
+        return self._paid(reply)
 
-    def _paid(self, record: Record) -> Record:
-        self.spend += Spend(1, record.get("cost_usd", 0.0))
+    def _paid(self, reply: Reply) -> Record:
+        record: Record = reply["record"]
+        self.spend += Spend(reply["sent"], billed(reply))
         return record
 
     async def _run(self, request: Request) -> Record:

@@ -10,10 +10,11 @@ from evalshift_ci.compare.pairing import Models, Pair, Request
 from evalshift_ci.compare.scoring import Scored
 from evalshift_ci.errors import Incomplete
 from evalshift_ci.job.inputs import DIFF_MODES
+from evalshift_ci.project.checks import EXPECTED
 from evalshift_ci.project.config import DEFAULT_LIMITS
-from evalshift_ci.results import Purpose
+from evalshift_ci.results import APPLICATION, Purpose
 from evalshift_ci.rule import Group, History, Outcome, Ruling, Scope
-from evalshift_ci.scores import Check, Fault, Kind, Passing, Score
+from evalshift_ci.scores import WHOLE_ANSWER, Check, Fault, Kind, Passing, Score
 
 RATE = "max_overall_regression_rate"
 LASTING = (Fault.REJECTED, Fault.CUT_OFF, Fault.EMPTY)
@@ -44,6 +45,11 @@ class Entry:
     @property
     def is_split(self) -> bool:
         return any(self.history.asks[: self.history.first])
+
+    @property
+    def fails_on_both_sides(self) -> bool:
+        has_pass = any(max(score.before, score.after) >= 1 for score in self.scores)
+        return self.check.kind is Kind.PASS_FAIL and not has_pass
 
 
 @dataclass(eq=False)
@@ -76,11 +82,26 @@ class Run:
         answered = {it.pair for it in self.scored if it.faults[0] not in LASTING}
         return list(dict.fromkeys(it.pair for it in self.scored if it.pair not in answered))
 
+    def unfit(self) -> dict[Pair, str]:
+        """The pairs in which the base answered, but so that nothing could be worse, and why."""
+        own = (it for it in self.entries if it.check.blocking and it.check is not WHOLE_ANSWER)
+        rated = (it for it in own if it.check.kind is Kind.PASS_FAIL)
+        unfit: dict[Pair, str] = {}
+        for entries in grouped(rated, lambda it: [it.pair.prompt]).values():
+            missed = [it for it in entries if not passing([it]).before]
+            # Most likely its copy lacks something that git does not track.
+            if self.models[0] == APPLICATION and missed == entries:
+                unfit |= {it.pair: "in the base, the application passes no check" for it in missed}
+            for pair in (it.pair for it in missed if it.check.family == EXPECTED):
+                if pair.is_rewritten:
+                    unfit[pair] = "the base's answers miss the expectations that were rewritten"
+        return unfit
+
 
 def fair_scores(scored: Scored, purpose: Purpose) -> list[Score]:
     """The scores that count. An answer that was mended is bound to be unlike the base's."""
     scores = [it for it in scored.scores if not it.error]
-    is_mended = any(it.direction > 0 and it.check.excuses_difference for it in scores)
+    is_mended = any(it.is_mended for it in scores)
     if purpose is Purpose.CHANGE and is_mended and scored.pair.may_gain:
         return [
             replace(it, direction=0) if it.check.kind is Kind.SIMILARITY else it for it in scores
@@ -123,12 +144,13 @@ def _without_gains_from_faults(run: Run) -> Iterator[Scored]:
     A model that now and then returns nothing then favours no side, and a base that cannot
     answer hides no break.
     """
-    credit = sum(it.faults[1] in LASTING and not it.faults[0] for it in run.scored)
+    lost = (it for it in run.scored if it.faults[1] in LASTING and not it.faults[0])
+    credit = Counter(it.pair.prompt for it in lost)
     for scored in run.scored:
         if scored.faults[0] and run.purpose is Purpose.CHANGE:
-            if not (credit and scored.scores):
+            if not (credit[scored.pair.prompt] and scored.scores):
                 continue
-            credit -= 1
+            credit[scored.pair.prompt] -= 1
         yield scored
 
 
@@ -172,18 +194,34 @@ def groups_of(run: Run, limits: Limits) -> list[Group]:
         unasked = run.sizes[prompt] - len(own) if is_stopped_early else 0
         parts = () if is_stopped_early else _parts(own, check, limits)
         for scope, tag, members in [(Scope.PROMPT, "", own), *parts]:
-            splits = [entry.history for entry in members if entry.is_split]
-            if scope is Scope.PROMPT or any(-1 in history.asks for history in splits):
-                size, limit, passed = len(members), limits.of(check, tag), passing(members)
+            size, limit, passed = len(members), limits.of(check, tag), passing(members)
+            for splits in _ways_to_count(members, is_reported=scope is Scope.PROMPT):
                 groups.append(
                     Group(check, size, limit, splits, scope, prompt, tag, passed, unasked)
                 )
     return groups
 
 
+def _ways_to_count(entries: Sequence[Entry], is_reported: bool) -> Iterator[list[History]]:
+    """The split examples, if some lost. A wrong answer that is less wrong mends no broken one.
+
+    So where there is such an answer, those that pass on one side are also counted by themselves.
+    """
+    splits = [entry for entry in entries if entry.is_split]
+    if is_reported or any(-1 in entry.history.asks for entry in splits):
+        yield [entry.history for entry in splits]
+    if any(entry.fails_on_both_sides and 1 in entry.history.asks for entry in splits):
+        flipped = [entry.history for entry in splits if not entry.fails_on_both_sides]
+        if any(-1 in history.asks for history in flipped):
+            yield flipped
+
+
 def _parts(
     entries: Sequence[Entry], check: Check, limits: Limits
 ) -> Iterator[tuple[Scope, str, list[Entry]]]:
+    # New examples would otherwise thin out a break, or make up for it.
+    if any(entry.pair.is_new for entry in entries):
+        yield Scope.KEPT, "", [entry for entry in entries if not entry.pair.is_new]
     for tag, tagged in grouped(entries, lambda it: sorted(it.tags)).items():
         if scope := limits.scope_of(check, tag):
             yield scope, tag, tagged

@@ -10,7 +10,7 @@ from typing import ParamSpec
 
 from evalshift_ci.compare.pairing import Side
 from evalshift_ci.fields import Fields
-from evalshift_ci.project.checks import EXPECTED
+from evalshift_ci.project.checks import EXPECTED, model_of
 from evalshift_ci.project.config import DEFAULT_LIMITS, Config
 from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
 from evalshift_ci.project.project import Project
@@ -186,6 +186,9 @@ def _with_files(check: Check, paths: Collection[str]) -> Check:
 def _check_changes(before: Sequence[Check], after: Sequence[Check]) -> Iterator[Note]:
     known, files = list(map(_measures, before)), {p for it in before for p in _files(it)}
     after = [_with_files(check, files) if _files(check) else check for check in after]
+    judges = [model_of(check) for check in (*before, *after) if check.family == EXPECTED]
+    if all(judges) and len(set(judges)) > 1:
+        yield Note(f"the judge of the rubrics changed, {' → '.join(judges)}")
     for old in (check for check in before if check.blocking and check.family != EXPECTED):
         if same := [new for new in after if _measures(new) == _measures(old)]:
             if not any(new.blocking for new in same):

@@ -128,7 +128,7 @@ def _traits(example: Example) -> dict[str, Hashable]:
 
 
 def match_prompts(base: Project, head: Project) -> dict[str, str]:
-    """The base's id for each prompt that has one. One gone and one added is a rename."""
+    """The base's id for each prompt that has one. One gone and one added is a replacement."""
     old = [(name, base.prompts.get(name)) for name in (*base.prompts, *base.unread_prompts)]
     new = [(name, head.prompts.get(name)) for name in head.prompts]
     keys: list[Callable[[tuple[str, Prompt | None]], Hashable]] = [
@@ -137,9 +137,7 @@ def match_prompts(base: Project, head: Project) -> dict[str, str]:
         lambda entry: entry[1] and (entry[1].source or None),
     ]
     names = {entry[0]: match[0] for entry, match in _match(old, new, keys).items()}
-    # A prompt that the config still has was not renamed, though this suite no longer uses it.
-    kept = {entry.raw("id") for entry in head.config.values.objects("prompts")}
-    gone = [name for name, _ in old if name not in {*names.values(), *kept}]
+    gone = [name for name, _ in old if name not in names.values()]
     added = [name for name in head.prompts if name not in names]
     return names | ({added[0]: gone[0]} if len(added) == len(gone) == 1 else {})
 

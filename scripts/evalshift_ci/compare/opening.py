@@ -27,6 +27,8 @@ from evalshift_ci.remote.transport import RequestError
 from evalshift_ci.results import Change, Suite
 from evalshift_ci.scores import Check, Note
 
+_PYTHON_LOCK = re.compile(r"(requirements[^/]*\.txt|\b(uv|poetry|pdm|Pipfile)\.lock)$")
+
 
 @dataclass(frozen=True)
 class Release:
@@ -150,7 +152,17 @@ def plan_against(job: Job, base: Base, head: Side) -> Plan:
     side = replace(release.side(old, is_base=True), code=head.code if files == () else base.commit)
     plan = plan_change(base.commit, side, head, why_not)
     changed_files = tuple(map(redaction.redact, files or ()))
-    return replace(plan, change=plan.change and replace(plan.change, files=changed_files))
+    shared = tuple(name for name in changed_files if _serves_both_sides(name, old))
+    change = plan.change and replace(plan.change, files=changed_files, shared_files=shared)
+    return replace(plan, change=change)
+
+
+def _serves_both_sides(file: str, base: Project) -> bool:
+    """The base's copy gets the job's variables, and its packages unless it installs its own."""
+    commands = [prompt.command for prompt in base.prompts.values() if prompt.command]
+    if file.startswith(".github/workflows/"):
+        return bool(commands)
+    return bool(_PYTHON_LOCK.search(file)) and any(not it.base_setup for it in commands)
 
 
 def load_checks(job: Job, head: Project, release: Release) -> list[Check]:

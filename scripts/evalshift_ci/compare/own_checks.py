@@ -2,14 +2,15 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
+from evalshift_ci.cli import failures
 from evalshift_ci.compare import judges
 from evalshift_ci.compare.asking import Asker
 from evalshift_ci.compare.pairing import Pair
 from evalshift_ci.fields import Fields
-from evalshift_ci.project.checks import EXPECTED, JUDGE, SCORERS
+from evalshift_ci.project.checks import EXPECTED, JUDGE, SCORERS, model_of
 from evalshift_ci.project.examples import Example
 from evalshift_ci.project.expectations import RUBRIC, Expectation
 from evalshift_ci.scores import Answer, Check, Note, Score
@@ -29,16 +30,16 @@ class OwnChecks:
         self, check: Check, pair: Pair, answers: tuple[Answer, Answer], ask: int
     ) -> Score | None:
         """None where the check has nothing to look at."""
-        one_side: Callable[..., Awaitable[tuple[float, Note]]]
         try:
             if check.family == JUDGE:
                 return await self._preference(check, pair, answers, ask)
+            if check.family == SCORERS:
+                return await self._by_scorer(check, pair, answers, ask)
             if not self.looks_at(check, pair):
                 return None
-            one_side = self._scorer if check.family == SCORERS else self._expected
             (before, _), (after, reason) = await asyncio.gather(
-                one_side(check, pair.judged_by, answers[0].text, ask),
-                one_side(check, pair.example, answers[1].text, ask),
+                self._expected(check, _first_held_to(check, pair), answers[0].text, ask),
+                self._expected(check, pair.example, answers[1].text, ask),
             )
         except _Unscored as error:
             return Score(check, error=str(error))
@@ -98,19 +99,34 @@ class OwnChecks:
             raise _Unscored(f"evaluator error: {reply.error or 'the judge gave no verdict'}")
         return reply.text
 
-    async def _scorer(
-        self, check: Check, example: Example, text: str, ask: int
-    ) -> tuple[float, Note]:
-        given = {
-            "id": example.id,
-            "inputs": example.inputs,
-            "expected": example.expected,
-            "answer": text,
-        }
-        reply = await self.asker.score(
-            check.settings["command"], check.settings["timeout"], given, ask
-        )
-        if reply.fault:
-            raise _Unscored(reply.record["error"])
-        said = json.loads(reply.text)
-        return float(said["pass"]), Note(f"{check.name} fails it", Fields(said).raw("reason"))
+    async def _by_scorer(
+        self, check: Check, pair: Pair, answers: tuple[Answer, Answer], ask: int
+    ) -> Score:
+        """A scorer that works on one answer and crashes on the other was broken by that answer."""
+        command, seconds = check.settings["command"], check.settings["timeout"]
+        given = map(_for_scorer, (pair.judged_by, pair.example), answers)
+        replies = await asyncio.gather(*(self.asker.score(command, seconds, g, ask) for g in given))
+        if all(reply.fault for reply in replies):
+            raise _Unscored(replies[1].error)
+        before, after = (Fields({} if it.fault else json.loads(it.text)) for it in replies)
+        reason = Note(f"{check.name} fails it", after.raw("reason"))
+        if error := replies[1].error:
+            reason = Note(f"{failures.diagnosis(error)[0]} on it", failures.quoted(error))
+        passed = [float(bool(said.flag("pass"))) for said in (before, after)]
+        return Score.of(check, passed[0], passed[1], reason)
+
+
+def _for_scorer(example: Example, answer: Answer) -> dict[str, object]:
+    expected = example.expected
+    if example.reference and isinstance(expected, dict | None):
+        expected = {**example.reference, **(expected or {})}  # Some may come from the defaults.
+    return {"id": example.id, "inputs": example.inputs, "expected": expected, "answer": answer.text}
+
+
+def _first_held_to(check: Check, pair: Pair) -> Example:
+    """The base's own row may expect nothing, or have a rubric that the suite has no judge for."""
+    row, has_judge = pair.judged_by, bool(model_of(check))
+    usable = tuple(it for it in row.expectations if has_judge or it.key != RUBRIC)
+    if usable and usable == row.expectations:
+        return row
+    return replace(row, expectations=usable or pair.example.expectations)

@@ -76,9 +76,9 @@ class Pacer:
                 self._in_flight.remove(entry)
                 self._one_finished.set()
             self._last_finished = _now()
-            self._spent += (cost := reply["record"].get("cost_usd", 0.0))
+            self._spent += billed(reply)
             if not _error(reply):
-                state.dearest = max(state.dearest or 0, cost)
+                state.dearest = max(state.dearest or 0, reply["record"].get("cost_usd", 0.0))
             return reply
 
     async def _wait_for_money(self, entry: tuple[_Model, float]) -> None:
@@ -140,7 +140,7 @@ class Pacer:
                 step = min(left, patience / 4, LEAST_HUNG_SECONDS / 4)
                 done, _ = await asyncio.wait(calls, timeout=step, return_when="FIRST_COMPLETED")
                 if done:
-                    return done.pop().result()
+                    return done.pop().result() | {"sent": len(calls)}
             raise failures.stalled(self._stall_minutes, state.limit_error)
         finally:
             for call in calls:
@@ -153,6 +153,11 @@ class Pacer:
 
     def _time_left(self) -> float:
         return self._last_finished + 60 * self._stall_minutes - _now()
+
+
+def billed(reply: Reply) -> float:
+    """A provider also bills the copy of a call that was given up."""
+    return float(reply["sent"] * reply["record"].get("cost_usd", 0.0))
 
 
 def _error(reply: Reply) -> str:

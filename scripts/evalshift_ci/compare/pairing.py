@@ -112,6 +112,7 @@ class Pair:
     after: Request
     judged_by: Example
     may_gain: bool = True
+    is_new: bool = False  # the base has no such example
 
     @property
     def prompt(self) -> str:
@@ -120,6 +121,11 @@ class Pair:
     @property
     def example(self) -> Example:
         return self.after.example
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether the base's answer is held to expectations that replace its own."""
+        return not {*self.before.example.expectations} <= {*self.judged_by.expectations}
 
 
 def own_pairs(

@@ -81,7 +81,7 @@ def plan_change(commit: str, base: Side, head: Side, unusable: Mapping[str, str]
                 continue
             kept[name, models] += example in matches
             if before != after:
-                pairs[models].append(_pair(before, after))
+                pairs[models].append(_pair(before, after, is_new=example not in matches))
     added = [example for example in new.examples if example not in matches]
     base_size = len(old.examples) + len(old.unread_examples)
     has_same_examples = len(matches) == base_size == len(new.examples)
@@ -101,7 +101,7 @@ def plan_change(commit: str, base: Side, head: Side, unusable: Mapping[str, str]
     return Plan(change, pairs, added, kept, base_size)
 
 
-def _pair(before: Request, after: Request) -> Pair:
+def _pair(before: Request, after: Request, is_new: bool) -> Pair:
     """The pull request's expectations judge both sides, unless they may not fit the base's row."""
     old, new = before.example, after.example
     judged_by = new
@@ -110,7 +110,7 @@ def _pair(before: Request, after: Request) -> Pair:
         judged_by = old if old.expects_something else replace(new, row={**new.row, **question})
     elif _is_restated(old, new):
         judged_by = old
-    return Pair(before, after, judged_by, may_gain=old.all_expected == new.all_expected)
+    return Pair(before, after, judged_by, old.all_expected == new.all_expected, is_new)
 
 
 def _is_same_question(old: Example, new: Example) -> bool:

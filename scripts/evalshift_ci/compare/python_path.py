@@ -1,4 +1,4 @@
-"""Finds the workspace's Python projects. An installed one would otherwise answer for both sides."""
+"""Finds the workspace's Python code. An installed copy would otherwise answer for both sides."""
 
 import glob
 import json
@@ -10,31 +10,53 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-# These lead from a folder on PATH to the files in which pip and uv note where a package came from.
+# These lead from a folder on PATH to the packages of a Python that is in it.
 _SITES = ("../lib/python*/*-packages", "../Lib/site-packages", "Lib/site-packages")
 
 
 @cache
-def python_projects(workspace: Path, folder: Path, search_path: str) -> list[Path]:
-    """The root, the projects around `folder`, and those that the job has installed, from the root.
+def import_folders(workspace: Path, root: Path, folder: Path, search_path: str) -> list[Path]:
+    """Under one side's `root`: its projects around `folder`, and those that the job has installed.
 
-    `folder` starts from the root too, and `search_path` is the job's PATH.
+    `search_path` is the job's PATH.
     """
+    inner = folder.relative_to(root) if folder.is_relative_to(root) else Path()
     around = (
         it
-        for it in [*reversed(folder.parents), folder]
+        for it in [*reversed(inner.parents), inner]
         if (workspace / it / "pyproject.toml").exists() or (workspace / it / "setup.py").exists()
     )
-    installed = (
-        it.relative_to(workspace) for it in _sources(search_path) if it.is_relative_to(workspace)
+    installed, linked = (
+        sorted(it.relative_to(workspace) for it in found if it.is_relative_to(workspace))
+        for found in (_sources(search_path), _linked(search_path))
     )
-    return list(dict.fromkeys([Path(), *around, *sorted(installed)]))
+    folders = []
+    for project in (root / it for it in (Path(), *around, *installed)):
+        # In a package that is called src, a module such as types.py would hide Python's own.
+        is_package = (project / "src" / "__init__.py").exists()
+        folders += [project] if is_package else [project, project / "src"]
+    return list(dict.fromkeys([*folders, *(root / it for it in linked)]))
 
 
 def _sources(search_path: str) -> Iterator[Path]:
+    """pip and uv note where each package came from."""
+    for note in _installed_files(search_path, "*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError, KeyError):
+            if "dir_info" in (source := json.loads(note.read_bytes())):
+                yield Path(url2pathname(urlsplit(source["url"]).path)).resolve()
+
+
+def _linked(search_path: str) -> Iterator[Path]:
+    """An editable install names the folder with its code, which may have any name."""
+    for note in _installed_files(search_path, "*.pth"):
+        with suppress(OSError, ValueError):
+            lines = note.read_text(encoding="utf-8").splitlines()
+            yield from (Path(line).resolve() for line in lines if os.path.isabs(line))
+
+
+def _installed_files(search_path: str, pattern: str) -> Iterator[Path]:
     for programs in filter(os.path.isabs, search_path.split(os.pathsep)):
         for site in _SITES:
-            for note in glob.glob(f"{site}/*.dist-info/direct_url.json", root_dir=programs):
-                with suppress(OSError, ValueError, KeyError):
-                    if "dir_info" in (source := json.loads(Path(programs, note).read_bytes())):
-                        yield Path(url2pathname(urlsplit(source["url"]).path)).resolve()
+            yield from (
+                Path(programs, it) for it in glob.glob(f"{site}/{pattern}", root_dir=programs)
+            )

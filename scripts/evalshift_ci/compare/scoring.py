@@ -10,6 +10,7 @@ from evalshift_ci.compare.cli_checks import Answers, Cell, CliChecks
 from evalshift_ci.compare.own_checks import OwnChecks
 from evalshift_ci.compare.pairing import Pair
 from evalshift_ci.project.checks import OWN_FAMILIES
+from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
 from evalshift_ci.scores import WHOLE_ANSWER, Check, Fault, Kind, Note, Score
 
 
@@ -45,14 +46,37 @@ class Scorer:
         answers = before, after
         if not (before.fault or after.fault):
             scores, cells = await self.compare(pair, answers, ask, checks)
+            if pair.before.side.is_base and any(map(_is_unlike, scores)):
+                scores = [await self._in_both_orders(it, pair, answers, ask) for it in scores]
             return Scored(pair, ask, answers, [*scores, Score(WHOLE_ANSWER, 1, 1)], cells)
-        scores = []
-        if Fault.OUTAGE not in (before.fault, after.fault) and not (before.fault and after.fault):
-            whole = before if after.fault else after
-            chosen = [check for check in checks if check.kind is Kind.PASS_FAIL]
-            scores, _ = await self.compare(pair, (whole, whole), ask, chosen)
-            scores = [_with_fault(it, answers) for it in (*scores, Score(WHOLE_ANSWER, 1, 1))]
+        chosen = [check for check in checks if check.kind is Kind.PASS_FAIL]
+        scores = [
+            _with_fault(it, answers) for it in await self._at_best(pair, answers, ask, chosen)
+        ]
         return Scored(pair, ask, answers, scores, await self._unscored_cells(pair, answers, checks))
+
+    async def _at_best(
+        self, pair: Pair, answers: Answers, ask: int, checks: Sequence[Check]
+    ) -> list[Score]:
+        """The scores of the whole answer against itself, in a pair that has a fault."""
+        if any(answer.fault is Fault.OUTAGE for answer in answers):
+            return []
+        for whole in (answer for answer in answers if not answer.fault):
+            scores, _ = await self.compare(pair, (whole, whole), ask, checks)
+            return [*scores, Score(WHOLE_ANSWER, 1, 1)]
+        if pair.before is not pair.after:
+            return []
+        # An answer that stands by itself would otherwise be missing from the floor.
+        looking = (it for it in checks if self.own.looks_at(it, pair) and not it.is_assertion)
+        chosen = (it for it in looking if not it.needs_tools or has_tools_for(it, pair.example))
+        return list(map(Score, (*chosen, WHOLE_ANSWER)))
+
+    async def _in_both_orders(self, score: Score, pair: Pair, answers: Answers, ask: int) -> Score:
+        """A judge that favours a position would otherwise excuse half of all differences."""
+        if score.check.kind is not Kind.PREFERENCE or score.direction <= 0:
+            return score
+        swapped = await self.own.score(score.check, pair, answers, ask + 1)
+        return replace(score, is_by_position=not (swapped and swapped.direction > 0))
 
     async def compare(
         self, pair: Pair, answers: Answers, ask: int, checks: Sequence[Check]
@@ -75,6 +99,17 @@ class Scorer:
         ours = [check for check in checks if check.family in OWN_FAMILIES]
         cells = await self.cli.cells([c for c in checks if c not in ours], pair.example, answers)
         return cells + [_cell(c, Score(c, error=error)) for c in ours if self.own.looks_at(c, pair)]
+
+
+def has_tools_for(check: Check, example: Example) -> bool:
+    """Whether a tool evaluator would have looked at the answer, had there been one."""
+    is_offered = example.row.get("tools") or example.row.get("toolset_ref")
+    needs_expected = check.kind is Kind.PASS_FAIL and not check.is_assertion
+    return bool(is_offered) and (not needs_expected or any(map(example.row.get, TOOL_EXPECTATIONS)))
+
+
+def _is_unlike(score: Score) -> bool:
+    return score.check.kind is Kind.SIMILARITY and score.check.blocking and score.direction < 0
 
 
 def _with_fault(score: Score, answers: Answers) -> Score:

@@ -29,6 +29,7 @@ from evalshift_ci.results import (
     APPLICATION,
     CALL_BUDGETS,
     LATENCY,
+    Change,
     Comparison,
     Decision,
     Findings,
@@ -80,7 +81,7 @@ class SuiteRun:
         job = self._job
         project, self._release = opening.open_head(job, self._findings.suite)
         has_command = len(project.model_prompts) < len(project.prompts)
-        self._head = replace(self._release.side(project), code=job.tree.name if has_command else "")
+        self._head = replace(self._release.side(project), code=job.code if has_command else "")
         self.has_models = bool(project.model_prompts)
         self.note(served_here=job.served_here and self.has_models, unchecked=project.unchecked_key)
         if has_command and job.settings.hosted:
@@ -128,15 +129,26 @@ class SuiteRun:
         if any(run.is_stopped_early for run in changes):
             self._runs = [run for run in changes if run.scored]
         elif change := self._plan.change:
-            left_out = *change.left_out, *summary.why_unanswered(changes)
-            self.note(change=replace(change, left_out=left_out))
-            unanswered = [pair for run in changes for pair in run.unanswered()]
-            self._ask(runs_without_base(self._head, self._plan, unanswered))
+            self._ask_without_base(change, changes)
         for model in summary.unpriced_models(self._runs):
             self._warn(f"{model} has no known price, so its cost is not measured, and not capped")
         spent, cap = self.findings.spend.live_usd, job.config.number("max_cost_usd")
         if spent > cap:
             self._warn(f"the run overshot defaults.max_cost_usd of ${cap:g}: it spent ${spent:.4f}")
+
+    def _ask_without_base(self, change: Change, changes: Sequence[Run]) -> None:
+        unfit = {pair: why for run in changes for pair, why in run.unfit().items()}
+        unanswered = [pair for run in changes for pair in run.unanswered()]
+        runs = runs_without_base(self._head, self._plan, [*{*unanswered, *unfit}])
+        left_out = [*change.left_out, *summary.why_unanswered(changes)]
+        if any(run.purpose is Purpose.NO_BASE for run in runs):
+            left_out += summary.why_unfit(unfit)
+            # The next push may come with a workflow that gives the base's copy what it lacked.
+            for it in (it for run in changes for it in run.scored if it.pair in unfit):
+                if it.pair.before.model == APPLICATION:
+                    self._runner.scorer.asker.forget(it.pair.before, it.ask)
+        self.note(change=replace(change, left_out=tuple(left_out)))
+        self._ask(runs)
 
     def _ask(self, runs: Sequence[Run], early: EarlyStop | None = None) -> None:
         self._runs += runs

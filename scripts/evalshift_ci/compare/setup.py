@@ -1,5 +1,6 @@
 """What the suites of one job share: the CLI, the config, the base and the stored answers."""
 
+import secrets
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -18,7 +19,7 @@ from evalshift_ci.compare.tree import Tree, read_tree
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import Stop
 from evalshift_ci.job import environment
-from evalshift_ci.job.event import Context
+from evalshift_ci.job.event import LOCAL, Context
 from evalshift_ci.job.git import Git, GitError, sparse_advice
 from evalshift_ci.job.inputs import Inputs, Settings
 from evalshift_ci.project.config import Config, read_config
@@ -52,6 +53,11 @@ class Job:
     @cached_property
     def tree(self) -> Tree:
         return read_tree(self.checkout, self._base_files)
+
+    @cached_property
+    def code(self) -> str:
+        """Names what a command runs. In a terminal, files that git ignores get edited too."""
+        return secrets.token_hex() if self.context.event_name == LOCAL else self.tree.name
 
     @cached_property
     def applications(self) -> tuple[Application, Application]:

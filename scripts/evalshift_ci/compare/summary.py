@@ -6,15 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from evalshift_ci.cli import failures
 from evalshift_ci.compare.counting import Entry, Run, distinct, grouped, passing
-from evalshift_ci.compare.pairing import Request
-from evalshift_ci.compare.scoring import Scored
-from evalshift_ci.project.examples import TOOL_EXPECTATIONS, Example
+from evalshift_ci.compare.pairing import Pair, Request
+from evalshift_ci.compare.scoring import Scored, has_tools_for
 from evalshift_ci.project.project import Project
 from evalshift_ci.project.templates import as_text
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import APPLICATION, CheckRow, Comparison, Evidence, Purpose, Tally
 from evalshift_ci.rule import Outcome
-from evalshift_ci.scores import WHOLE_ANSWER, Answer, Check, Fault, Kind, Note, Passing
+from evalshift_ci.scores import WHOLE_ANSWER, Answer, Fault, Kind, Note, Passing
 from evalshift_ci.text import counted
 
 SHOWN_EXAMPLES = 5
@@ -76,7 +75,7 @@ def summarise(run: Run, project: Project, excused: Collection[Request]) -> Compa
 
 
 def _directions(run: Run) -> dict[Entry, int | None]:
-    # A verdict that rests on a group counts its first answers, so the lists must too.
+    # A verdict that rests on a group counts its first losses, so the lists must too.
     deciding = (it.group for it in run.rulings if it.outcome is not Outcome.WITHIN)
     kept = {history for group in deciding for history in group.splits}
     return {entry: _direction(entry, entry.history in kept) for entry in run.entries}
@@ -89,7 +88,8 @@ def _direction(entry: Entry, keeps_first_answers: bool) -> int | None:
     way = (loss < 0) - (loss > 0)
     if not later:
         return way
-    is_borne_out = keeps_first_answers or kind is Kind.PREFERENCE or way * sum(later) > 0
+    is_kept = keeps_first_answers and way < 0
+    is_borne_out = is_kept or kind is Kind.PREFERENCE or way * sum(later) > 0
     if way and is_borne_out:
         return way
     return None if -1 in history.asks[: history.first] else 0
@@ -214,7 +214,7 @@ def _unscored(run: Run, project: Project, excused: Collection[Request]) -> Itera
         slices = [tag for tag in example.tags if tag in project.config.slice_limits]
         for cell in scored.cells:
             check, record = blocking.get((cell["evaluator_name"], cell["kind"])), cell["record"]
-            if not check or (check.needs_tools and not (record and _has_tools_for(check, example))):
+            if not check or (check.needs_tools and not (record and has_tools_for(check, example))):
                 continue
             for tag in ("", *slices):
                 totals[check.title, tag] += 1
@@ -224,13 +224,6 @@ def _unscored(run: Run, project: Project, excused: Collection[Request]) -> Itera
         where = f" in the {tag} slice" if tag else ""
         what = f"answers{where} went unscored by the check '{title}'"
         yield _tally(what, errors[title, tag], total)
-
-
-def _has_tools_for(check: Check, example: Example) -> bool:
-    """A failed call gets a row even from a tool evaluator that would have passed it by."""
-    is_offered = example.row.get("tools") or example.row.get("toolset_ref")
-    needs_expected = check.kind is Kind.PASS_FAIL and not check.is_assertion
-    return bool(is_offered) and (not needs_expected or any(map(example.row.get, TOOL_EXPECTATIONS)))
 
 
 def _tally(what: str, errors: Sequence[str], total: int) -> Tally:
@@ -252,6 +245,10 @@ def why_unanswered(changes: Sequence[Run]) -> Iterator[Note]:
                 redact(f"{whose}, {cause} ({counted(len(said), 'answer')})"),
                 failures.quoted(said[0]),
             )
+
+
+def why_unfit(unfit: Mapping[Pair, str]) -> list[Note]:
+    return [Note(f"{why} ({counted(n, 'answer')})") for why, n in Counter(unfit.values()).items()]
 
 
 def unpriced_models(runs: Sequence[Run]) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -151,11 +152,10 @@ def _scorer(check: Check, folder: Path, reader: Reader) -> Check:
     words = re.findall(r"[\w./@+-]+", command_text(entry, "command"))
     # `python -m evals.check` names a file too.
     paths = dict.fromkeys([*words, *(f"{word.replace('.', '/')}.py" for word in words)])
-    contents = ((path, reader.files.read(folder / path)) for path in paths if path[0] != "/")
-    # A binary, such as the Python of a virtual environment, is not part of the suite.
-    files = {
-        path: digest(content.replace(b"\r\n", b"\n").hex())
-        for path, content in contents
-        if content and b"\0" not in content
-    }
+    files = {}
+    for path in (path for path in paths if path[0] != "/"):
+        # A binary or a huge file, such as a Python or a database, is not part of the suite.
+        with suppress(Mistake):
+            if (content := reader.files.read(folder / path)) and b"\0" not in content:
+                files[path] = digest(content.replace(b"\r\n", b"\n").hex())
     return replace(check, settings={**entry.values, "timeout": timeout_of(entry), "files": files})

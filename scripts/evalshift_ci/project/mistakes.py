@@ -1,6 +1,7 @@
 """Mistakes that span a project's files. The CLI finds them only after it has paid, or never."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import filter as matching
@@ -17,7 +18,7 @@ from evalshift_ci.project.prompts import PROMPT_KEYS, Prompt
 from evalshift_ci.redaction import redact
 from evalshift_ci.results import Suite
 from evalshift_ci.scores import Kind
-from evalshift_ci.text import first_few
+from evalshift_ci.text import counted, first_few
 
 LISTED_MISTAKES = 10
 
@@ -49,17 +50,19 @@ def in_requests(project: Project) -> Iterator[Mistake]:
 
 
 def _in_filling(prompt: Prompt, examples: Sequence[Example]) -> Iterator[Mistake]:
-    requests, is_filled = set[str](), True
+    requests, unfilled = set[str](), defaultdict[tuple[str, str], list[Example]](list)
     for example in examples:
         try:
             filled = prompt.fill(example.inputs)
         except Mistake as mistake:
-            is_filled = False
-            yield mistake.at(f"{example.place}, prompt '{prompt.id}'")
+            unfilled[mistake.what, mistake.fix].append(example)
         else:
             if len(requests) < 2:
                 requests.add(digest([filled, example.history]))
-    is_one_request = is_filled and len(requests) == 1 and not prompt.command
+    for (what, fix), (first, *others) in unfilled.items():
+        also = f" and {counted(len(others), 'more example')}" if others else ""
+        yield Mistake(what, fix).at(f"{first.place}{also}, prompt '{prompt.id}'")
+    is_one_request = len(requests) == 1 and not (unfilled or prompt.command)
     if is_one_request and any(example.inputs != examples[0].inputs for example in examples):
         names = dict.fromkeys(f"{{{name}}}" for example in examples for name in example.inputs)
         yield Mistake(

@@ -161,12 +161,12 @@ def _tests(comparison: Comparison) -> list[str]:
 def _test(ruling: Ruling) -> str:
     group, counts = ruling.group, ruling.counts
     where = ", ".join([inert(group.check.title, 80), code(group.prompt)])
-    where += "" if group.scope is Scope.PROMPT else f", {code(group.tag)}"
+    where += f", {code(group.tag)}" if group.tag else ""
+    where += ", without the new examples" * (group.scope is Scope.KEPT)
     needs = f"under {ruling.bar:.2g} proves a drop"
     if ruling.outcome is Outcome.WORSE and counts.chance >= ruling.bar:
-        needs = (
-            "losing every example fails whatever p is" if counts.is_total else "each is confirmed"
-        )
+        needs = "each is confirmed by its own asks"
+        needs = "losing every example fails whatever p is" if counts.is_total else needs
     return (
         f"**Sign test** ({where}): {counts.losses} lost and {counts.wins} won in "
         f"{counted(counts.asks, 'ask')}; p = {counts.chance:.2g}, and {needs}."

@@ -154,7 +154,8 @@ def group_drop(row: CheckRow) -> str:
 
 
 def gates_nothing(row: CheckRow) -> str:
-    return f"no answer on either side passes the check '{row.check.title}', so it gates nothing"
+    check = f"the check '{row.check.title}'"
+    return f"no answer on either side passes {check}, so its pass rate cannot fall"
 
 
 def reason_of(decision: Decision) -> str:

@@ -2,7 +2,7 @@
 
 from evalshift_ci.render.figures import percent
 from evalshift_ci.results import Comparison
-from evalshift_ci.rule import Outcome, Ruling, Scope
+from evalshift_ci.rule import Group, Outcome, Ruling, Scope
 from evalshift_ci.scores import Check, Kind, Passing
 from evalshift_ci.text import counted, first_few
 
@@ -45,6 +45,7 @@ def drop(ruling: Ruling, comparison: Comparison) -> str:
     return joined(
         "" if group.scope is Scope.EXAMPLE else rate,
         _what_happened(ruling, has_several) + _how_sure(ruling),
+        _lucky_gains(ruling),
         _allowed(ruling),
         stopped if comparison.planned else "",
     )
@@ -54,9 +55,12 @@ def _what_happened(ruling: Ruling, names_prompt: bool) -> str:
     group, kind = ruling.group, ruling.group.check.kind
     losses = [history.first_loss(kind) for history in group.splits]
     worse, better = sum(loss > 0 for loss in losses), sum(loss < 0 for loss in losses)
+    better -= _lucky(group)
     which = f"{worse} of {counted(group.size, 'example')}"
     if group.scope is Scope.EXAMPLE:
         which = f"the example {group.tag}"
+    elif group.scope is Scope.KEPT:
+        which += " that the base has"
     elif group.scope is not Scope.PROMPT:
         which += f" tagged '{group.tag}'"
     which += f" of prompt '{group.prompt}'" if names_prompt else ""
@@ -67,7 +71,20 @@ def _what_happened(ruling: Ruling, names_prompt: bool) -> str:
         Kind.PREFERENCE: "got worse in the judge's view",
         Kind.SIMILARITY: "got an answer unlike the base's",
     }[kind]
+    verb += " in some samples" * any(0 < loss < 1 for loss in losses)
     return f"{which} {verb}" + (f" while {better} got better" if better else "")
+
+
+def _lucky(group: Group) -> int:
+    """The examples that were better only at first. A judge's vote takes in all its asks."""
+    if group.check.kind is not Kind.PASS_FAIL:
+        return 0
+    return sum(it.net_loss(it.first) < 0 and not it.is_gain for it in group.splits)
+
+
+def _lucky_gains(ruling: Ruling) -> str:
+    lucky = _lucky(ruling.group)
+    return f"{lucky} looked better at first, but not when asked again" if lucky else ""
 
 
 def _how_sure(ruling: Ruling) -> str:

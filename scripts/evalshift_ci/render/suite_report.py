@@ -40,8 +40,8 @@ DIFF_LINES = 6
 SAME_REQUESTS = "This pull request changes nothing that the suite sends."
 UNSEEN = "To test a prompt that only your application holds, give the config a `command`."
 SERVED_HERE = (
-    "The model is served on the runner, so its answers were measured live. That program itself "
-    "was not compared with the base."
+    "The model is at a local address, so no answer was replayed. The program that serves it was "
+    "not compared with the base."
 )
 IDENTICAL = (
     "Every answer is identical to the base's. If some should differ, check that each side runs "
