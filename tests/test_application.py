@@ -305,7 +305,7 @@ def assert_nothing_is_left(app):
 def test_a_cancel_ends_the_commands_the_services_and_their_children(hanging):
     started = hanging.start()
     wait_until(lambda: len(hanging.noted("processes")) == 8)
-    started.process.send_signal(signal.SIGTERM)
+    started.send(signal.SIGTERM)
     assert judged(started.finish()) == (1, "error", "the job was cancelled")
     assert_nothing_is_left(hanging)
 

@@ -122,8 +122,7 @@ def test_a_crash_replaces_a_green_comment(job):
     job.run()
     job.limits = {"evalshift_action.evaluate": None}
     started = job.start()
-    started.process.wait()
-    assert (started.process.returncode, job.status["state"]) == (1, "error")
+    assert (started.wait(), job.status["state"]) == (1, "error")
     assert "the action crashed: TypeError" in job.comment
 
 
@@ -148,7 +147,7 @@ def test_a_cancel_stops_the_spending_and_replaces_a_green_comment(job, number):
     job.run()
     started = start_slow_run(job)
     assert job.status["state"] == "pending"
-    started.process.send_signal(number)
+    started.send(number)
     outcome = started.finish()
     assert_green_is_replaced(job, outcome, "the job was cancelled")
     assert float(outcome.outputs["cost_usd"]) > 0

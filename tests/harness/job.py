@@ -2,19 +2,20 @@
 
 import itertools
 import json
+import os
 import re
 import shutil
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from dev import ROOT
 from dev.stand_ins import projects
 from dev.stand_ins.server import Reply
-from dev.stand_ins.world import HELPER, read_outputs
+from dev.stand_ins.world import read_outputs
 from harness.environments import PIN, installed
+from harness.forked import start_helper
 
 CASES = ROOT / "tests" / "cases"
 QUICK_RETRIES = {
@@ -51,11 +52,19 @@ class Outcome:
 
 @dataclass
 class Started:
-    process: subprocess.Popen
+    process: BaseProcess
     temporary: Path
 
+    def send(self, signal):
+        os.kill(self.process.pid, signal)
+
+    def wait(self):
+        self.process.join(300)
+        assert self.process.exitcode is not None
+        return self.process.exitcode
+
     def finish(self):
-        code = self.process.wait(timeout=300)
+        code = self.wait()
         stdout, stderr, summary = (
             (self.temporary / name).read_text(encoding="utf-8")
             for name in ("stdout", "stderr", "summary.md")
@@ -130,15 +139,7 @@ class Job:
         if self.saved:
             (temporary / "evalshift-action").mkdir(exist_ok=True)
             (temporary / "evalshift-action" / "responses").symlink_to(self.saved)
-        hurried = [Path(__file__).with_name("hurried.py"), json.dumps(self.limits)]
-        # As a module, the script is not compiled again for each job.
-        environment["PYTHONPATH"] = str(HELPER.parent)
-        script = hurried if self.limits else ["-m", HELPER.stem]
-        command = [sys.executable, "-S", "-P", *script, *step.split()]
-        with open(temporary / "stdout", "w") as stdout, open(temporary / "stderr", "w") as stderr:
-            process = subprocess.Popen(
-                command, cwd=self.workspace, env=environment, stdout=stdout, stderr=stderr
-            )
+        process = start_helper(step, environment, self.workspace, temporary, self.limits)
         return Started(process, temporary)
 
     def run(self, step="", **options):

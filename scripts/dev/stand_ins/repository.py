@@ -17,7 +17,8 @@ def _environment() -> dict[str, str]:
 
 def git(folder: Path, *arguments: str | Path) -> str:
     who = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    command = ["git", *who, "-c", "commit.gpgsign=false", "-c", "core.autocrlf=false", *arguments]
+    settings = "commit.gpgsign=false", "core.autocrlf=false", "maintenance.auto=false"
+    command = ["git", *who, *(part for it in settings for part in ("-c", it)), *arguments]
     done = subprocess.run(command, cwd=folder, env=_environment(), capture_output=True, check=True)
     return done.stdout.decode().strip()
 
