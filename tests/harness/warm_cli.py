@@ -45,8 +45,10 @@ def spare_repeated_work(engine, scripts):
     import importlib
     import ssl
     from contextlib import suppress
+    from functools import cache
 
     import certifi
+    import httpx
     from evalshift_cli.analysis.statistics import stats
     from evalshift_cli.hosted.push import _put_with_retries
 
@@ -57,9 +59,13 @@ def spare_repeated_work(engine, scripts):
             importlib.import_module(file[:-3].removesuffix("/__init__").replace("/", "."))
     # A refused upload is still tried again, but without the wait.
     _put_with_retries.__kwdefaults__["sleep"] = lambda _: None
-    usual, create = {"cafile": certifi.where()}, ssl.create_default_context
-    trusted = create(**usual)
-    ssl.create_default_context = lambda *a, **k: trusted if k == usual else create(*a, **k)
+    ssl.create_default_context = cache(ssl.create_default_context)
+    httpx.create_ssl_context()
+    ssl.create_default_context(cafile=certifi.where())
+    # pydantic builds each model when it is first used.
+    litellm = sys.modules["litellm"]
+    litellm.ModelResponse(usage=litellm.Usage()).model_dump()
+    importlib.import_module("openai.types.chat").ChatCompletion.model_rebuild()
     engine.command(["--version"])
     engine.check({"prompts": []}, [{"id": "a", "tools": []}])
 
