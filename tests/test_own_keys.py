@@ -4,13 +4,13 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from dev import ROOT
+from dev.plain_cli import LAST_RUN, plain_cli
 from dev.stand_ins import hosted, projects
 from dev.stand_ins.provider import TARGET, completion
 from dev.stand_ins.server import Reply
@@ -151,19 +151,6 @@ def test_the_floor_holds_what_is_expected(tickets):
     assert "under the min-pass-rate of 90%: only 1 of 2 answers" in outcome.annotations("error")
 
 
-PLAIN_CLI = """
-import site, sys
-from pathlib import Path
-site.addsitedir(sys.argv[1])
-from evalshift_cli.cli.main import app
-
-for selection in (["--suite", "./golden.jsonl"], ["--suite-name", "wired"]):
-    app(["all", "--yes", *selection], standalone_mode=False)
-    run = max(Path(".evalshift/runs").iterdir(), key=lambda run: run.stat().st_mtime)
-    app(["push", run.name, *selection], standalone_mode=False)
-"""
-
-
 def test_a_plain_project_keeps_the_requests_and_the_hashes_of_the_plain_cli(job):
     history = [{"role": "system", "content": "Be {kind}."}, {"role": "user", "content": "Hi"}]
     rows = [
@@ -175,8 +162,12 @@ def test_a_plain_project_keeps_the_requests_and_the_hashes_of_the_plain_cli(job)
     job.write(rows, prompts=[prompt], suites={"wired": {"path": "./golden.jsonl"}})
     variables = machine_environment() | job.world.endpoints()
     variables |= {"EVALSHIFT_TOKEN": hosted.TOKEN, "GITHUB_SHA": "e" * 40, "HOME": str(job.folder)}
-    command = [sys.executable, "-I", "-S", "-B", "-c", PLAIN_CLI, installed()]
-    subprocess.run(command, cwd=job.workspace, env=variables, check=True)
+    commands = [
+        (job.workspace, [*command, *selection])
+        for selection in (["--suite", "./golden.jsonl"], ["--suite-name", "wired"])
+        for command in (["all", "--yes"], ["push", LAST_RUN])
+    ]
+    subprocess.run(plain_cli(installed(), commands), env=variables, check=True)
 
     def sent():
         return {json.dumps(call.body, sort_keys=True) for call in job.provider.calls}

@@ -23,7 +23,9 @@ def copy_repository(target):
     target.mkdir(parents=True, exist_ok=True)
     for path in (path for part in _PARTS for path in ROOT.glob(part)):
         if path.is_dir():
-            shutil.copytree(path, target / path.name, ignore=shutil.ignore_patterns("__pycache__"))
+            # With the scripts' bytecode, a run in the copy need not compile them.
+            left_out = shutil.ignore_patterns(*() if path.name == "scripts" else ["__pycache__"])
+            shutil.copytree(path, target / path.name, ignore=left_out)
         else:
             shutil.copy(path, target)
     return target
