@@ -729,7 +729,7 @@ def with_caveats(judged: Gate, findings: Findings) -> Gate:
         caveats += [f"the suite was edited: {note.text}" for note in change.suite_edits[:1]]
         caveats += [f"some answers were left out: {note.text}" for note in change.left_out[:1]]
         caveats += [
-            f"both sides ran with this pull request's {it}" for it in change.shared_files[:1]
+            f"both sides ran with what the new {it} sets up" for it in change.shared_files[:1]
         ]
     if findings.unchecked and findings.comparisons:
         fix = "To have it checked, rename it to equals or contains, or add a rubric or a scorer."

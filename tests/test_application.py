@@ -250,11 +250,43 @@ def test_an_answer_that_is_lost_counts_against_the_floor(app):
     assert reason.startswith("under the min-pass-rate of 90%: only 5 of 6 answers")
 
 
-@pytest.mark.parametrize("file", [".github/workflows/evals.yml", "requirements.txt"])
+@pytest.mark.parametrize("file", [".github/workflows/evals.yml", "requirements/prod.txt"])
 def test_an_edit_that_both_sides_run_with_is_a_caveat(app, file):
-    app.edit(GOOD, GOOD | {file: "new"})
-    reason = f"{NONE_BROKE[2]}; both sides ran with this pull request's {file}"
-    assert judged(app.run()) == (0, "conditional_pass", reason)
+    app.edit(GOOD, GOOD | {".github/workflows/another.yml": "new", file: "new"})
+    env = {"GITHUB_WORKFLOW_REF": "acme/agent/.github/workflows/evals.yml@refs/pull/7/merge"}
+    reason = f"{NONE_BROKE[2]}; both sides ran with what the new {file} sets up"
+    assert judged(app.run(env=env)) == (0, "conditional_pass", reason)
+
+
+def test_the_base_does_not_read_what_the_pull_request_has_cached(app):
+    def caching(word):
+        return {"app.sh": f'[ -f "$CACHE/a" ] || echo {word} > "$CACHE/a"; cat "$CACHE/a"'}
+
+    app.edit(caching("good"), caching("bad"), config={"defaults": {"concurrency": 1}})
+    (cache := app.job.workspace / "cache").mkdir()
+    # With a floor, the pull request's side is asked first.
+    app.run(env={"CACHE": str(cache)}, min_pass_rate="0.5")
+    assert "is what the example expects 6 of 6 (100%) 0 of 6 (0%)" in app.shown
+
+
+def test_a_harmless_edit_to_every_expectation_keeps_the_base_of_a_weak_suite(app):
+    rows = [row | {"expected": "other"} for row in ROWS[:4]] + ROWS[4:]
+    for commit, word in ((app.base, "sorry"), (app.push, "alas")):
+        commit(GOOD, rows=rows, config={"defaults": {"expected": {"excludes": word}}})
+    code, verdict, reason = judged(app.run())
+    assert (code, verdict, "pass rate 33.3% → 33.3%" in reason) == (0, "conditional_pass", True)
+
+
+def test_a_less_wrong_answer_is_said_to_make_up_for_nothing(app):
+    rows = [row | {"expected": {"contains": ["go", "od"]}} for row in ROWS]
+    after = """case $given in *'"q0"'*) echo bad;; *'"q1"'*) echo go;; *) echo good;; esac"""
+    app.edit(wrong_on("q1"), {"app.sh": after}, rows=rows)
+    assert judged(app.run())[2] == (
+        "worse than the base: pass rate 83.3% → 66.7%; 1 of 6 examples broke, and broke again each "
+        "time; 1 got better, but a new or still wrong one makes up for none; at most 5% may; "
+        "worse: q0"
+    )
+    assert app.job.comment.count("Sign test") == 1
 
 
 def test_a_service_that_starts_on_neither_side_is_an_error(app):

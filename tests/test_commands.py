@@ -18,6 +18,7 @@ from dev.stand_ins.repository import git
 from evalshift_ci.compare import commands
 from evalshift_ci.compare.application import Application, BaseApplication
 from evalshift_ci.compare.commands import MAX_OUTPUT_BYTES, CommandFailed, run_command
+from evalshift_ci.compare.named_paths import NamedPaths
 from evalshift_ci.compare.tree import read_tree
 from evalshift_ci.errors import Cancelled
 from evalshift_ci.job.environment import for_commands
@@ -145,9 +146,7 @@ def test_each_side_runs_its_own_code_though_the_job_installed_one(
     assert sides("python bin/ask.py", config, variables) == ["base", "head"]
 
 
-def test_a_variable_leads_the_base_into_its_copy_unless_only_the_workspace_has_the_path(
-    sides, tmp_path
-):
+def test_a_variable_leads_the_base_into_its_copy_except_for_an_installed_program(sides, tmp_path):
     workspace = Path.cwd()
     write_files(tmp_path / "base", {"bin/tool": "echo base", "data": "old"})
     write_files(workspace, {"bin/tool": "echo head", "data": "new", ".venv/built": "echo built"})
@@ -158,29 +157,41 @@ def test_a_variable_leads_the_base_into_its_copy_unless_only_the_workspace_has_t
     }
     answers = sides('tool; built; cat "$GITHUB_WORKSPACE/data"; echo "$DATABASE"', "", variables)
     assert [answer.splitlines() for answer in answers] == [
-        ["base", "built", "old", variables["DATABASE"]],
+        ["base", "built", "old", f"sqlite:///{tmp_path}/job/copy/work space/data"],
         ["head", "built", "new", variables["DATABASE"]],
     ]
 
 
-def test_the_base_gets_its_own_copy_of_untracked_data_that_a_variable_names(sides):
-    workspace = Path.cwd()
-    write_files(workspace, {"build/index/words": "head", "env/pyvenv.cfg": "", "env/lib/a": ""})
-    named = {"INDEX": "build/index", "LOG": "build/log", "LIBRARIES": "env/lib"}
+def test_the_base_gets_its_own_copy_of_untracked_data_that_a_variable_names(tmp_path):
+    workspace, copy = tmp_path / "workspace", tmp_path / "copy"
+    write_files(workspace, {"data/.gitkeep": "", "rules": "added by the pull request"})
+    git(workspace, "init", "--quiet")
+    git(workspace, "add", ".")
+    write_files(
+        workspace, dict.fromkeys(["data/index", "blob", "env/pyvenv.cfg", "env/lib/a"], "a")
+    )
+    os.mkfifo(workspace / "data/pipe")
+    (workspace / "data/link").symlink_to("../blob")
+    named = {"DATA": "data", "RULES": "rules", "LOG": "later/log", "LIB": "env/lib", "ROOT": ""}
     variables = PATH | {name: f"{workspace}/{path}" for name, path in named.items()}
-    setup = 'echo base >> "$INDEX/words"; touch "$LOG"'
-    answers = sides('cat "$INDEX/words"; echo "$LIBRARIES"', "", variables, base_setup=setup)
-    assert [answer.splitlines() for answer in answers] == [
-        ["head", "base", variables["LIBRARIES"]],
-        ["head", variables["LIBRARIES"]],
-    ]
-    assert not (workspace / "build/log").exists()
+    paths = NamedPaths(workspace, copy, variables)
+    paths.copy_data()
+    copied = {str(it.relative_to(copy)): it.read_text() for it in copy.rglob("*") if it.is_file()}
+    assert copied == {"data/index": "a\n", "data/link": "a\n"}
+    moved = {name: str(copy / path) for name, path in named.items() if name != "LIB"}
+    assert paths.for_the_base() == variables | moved
 
 
 def test_a_package_that_is_called_src_hides_none_of_pythons_modules(sides, tmp_path):
     for root in (tmp_path / "base", Path.cwd()):
         write_files(root, {"src/__init__.py": "", "src/json.py": "print('ours')"})
     assert sides(f'"{sys.executable}" -c "import json; print(json.dumps(1))"') == ["1", "1"]
+
+
+def test_a_stray_init_file_keeps_src_on_the_path(sides, tmp_path):
+    for root, word in ((tmp_path / "base", "base"), (Path.cwd(), "head")):
+        write_files(root, {"src/__init__.py": "", "src/shop.py": f"print('{word}')"})
+    assert sides(f'"{sys.executable}" -c "import shop"') == ["base", "head"]
 
 
 def test_an_editable_install_is_followed_to_a_folder_of_any_name(sides, tmp_path):

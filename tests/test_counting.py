@@ -162,6 +162,12 @@ def test_new_examples_neither_thin_out_a_break_nor_make_up_for_it(new_way):
     assert (outcome, group.scope, group.size) == (Outcome.WORSE, Scope.KEPT, 6)
 
 
+def test_a_new_example_makes_up_for_no_break_in_a_slice():
+    suite = pairs(range(3), tag="a") + pairs(range(3, 40)) + pairs([40], tag="a", is_new=True)
+    strict = Limits(0.05, slices={"a": {RATE: 0}})
+    assert decided(suite, lambda n, *_: (n == 40) - (n == 0), limits=strict)[1] is Outcome.WORSE
+
+
 def counted(*scored):
     """Worse minus better in each group, by prompt."""
     run = Run(Purpose.CHANGE, ("m", "m"), [it.pair for it in scored], list(scored))

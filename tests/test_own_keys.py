@@ -242,7 +242,7 @@ def test_rewritten_expectations_that_the_base_misses_leave_the_floor_to_decide(j
     job.provider.script = lambda call: completion("old" if "cite" in call.prompt else "wrong")
     pull.edit(old, {}, BREAK, new, evaluators=None)
     expect(pull.run()[0], "fail", "has no base to compare with; only 0 of 6 answers")
-    assert "miss the expectations that were rewritten (6 answers)" in job.comment
+    assert "the base passes no rewritten example (6 answers)" in job.comment
 
 
 @pytest.mark.parametrize("old", [{"rubric": "Is kind."}, {"note": "a"}], ids=["rubric", "data"])

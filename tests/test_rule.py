@@ -134,6 +134,10 @@ def test_under_a_judge_each_example_counts_once(size, asks, expected):
     assert outcome(size, asks, check=JUDGE) is expected
 
 
+def test_ten_losses_among_as_many_wins_prove_nothing():
+    assert outcome(6, LOST + WON, first=20) is WITHIN
+
+
 def test_a_difference_counts_only_where_the_base_agrees_with_itself():
     assert outcome(10, "- " * 10, 0.25, ALIKE) is ASK_AGAIN
     assert outcome(10, "-- " * 10, 0.25, ALIKE) is WORSE

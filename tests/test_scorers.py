@@ -116,6 +116,20 @@ def test_a_scorer_that_crashes_on_the_new_answers_alone_fails_them(app):
     assert "the scorer exited with status 5 on it" in app.shown
 
 
+def test_a_scorer_that_cannot_read_the_bases_rows_leaves_the_floor_to_decide(app):
+    check = {"check.sh": "given=$(cat); grep -q query <<< $given && bash strict.sh <<< $given"}
+    files = check | {"strict.sh": STRICT["check.sh"]}
+    renamed = [r | {"inputs": {"text": r["inputs"]["q"]}, "expected": {"query": 1}} for r in ROWS]
+    app.base(files, **on_a_model("cite {q}"))
+    app.push(files, **on_a_model("answer {text}") | {"rows": renamed})
+    code, verdict, reason = judged(app.run(env={"OPENAI_API_KEY": PROVIDER_KEY}))
+    assert (code, verdict, "has no base to compare with; only 0 of 6" in reason) == (
+        1,
+        "fail",
+        True,
+    )
+
+
 def test_it_gets_the_reference_data_of_the_defaults_and_may_name_a_huge_file(app):
     scorer = SCORER | {"command": "bash check.sh shop.db"}
     config = scored_by(scorer, defaults={"expected": {"dialect": "sqlite"}})

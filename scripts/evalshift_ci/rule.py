@@ -91,6 +91,10 @@ class History:
         later = self.answered(self.first)
         return self.net_loss(self.first) < 0 and (not later or sum(later) > 0)
 
+    @property
+    def always_lost(self) -> bool:
+        return self.asks.count(-1) == len(self.asks) >= MOST_ASKS
+
     def tested(self, may_ask: bool) -> list[int]:
         """The asks that go into the sign test.
 
@@ -213,7 +217,7 @@ def count(group: Group, may_ask: bool) -> Counts:
             (sign_test(lost, won) < CHANCE) - (sign_test(won, lost) < CHANCE)
             for lost, won in tosses
         ),
-        always_broke=0 if has_gain else sum(it.asks.count(-1) >= MOST_ASKS for it in splits),
+        always_broke=0 if has_gain else sum(history.always_lost for history in splits),
         is_total=at_first.count(1.0) == group.size + group.unasked and not awaits_the_base,
         is_settled=asks >= MOST_ASKS,
         has_stopped_losing=is_well_asked and sum(map(sum, later)) >= 0,

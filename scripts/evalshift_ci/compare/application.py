@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import socket
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import ExitStack, suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalshift_ci.compare.commands import CommandFailed, Process, run_command
+from evalshift_ci.compare.named_paths import NamedPaths
 from evalshift_ci.compare.python_path import import_folders
 from evalshift_ci.job.git import GitError
 from evalshift_ci.project.prompts import Command
@@ -47,14 +47,12 @@ class Application:
 
     def environment(self, folder: Path) -> dict[str, str]:
         """Its own code leads PYTHONPATH, or an installed package would answer for both sides."""
-        own = map(str, import_folders(self.workspace, self.root, folder, self._search_path))
+        own = map(
+            str, import_folders(self.workspace, self.root, folder, self.variables.get("PATH", ""))
+        )
         variables = self._own_variables()
         searched = os.pathsep.join(filter(None, [*own, variables.get("PYTHONPATH")]))
         return {**variables, "PYTHONPATH": searched, "PWD": str(folder)}
-
-    @property
-    def _search_path(self) -> str:
-        return self.variables.get("PATH", "")
 
     def _own_variables(self) -> Mapping[str, str]:
         return self.variables
@@ -117,53 +115,18 @@ class BaseApplication(Application):
     def root(self) -> Path:
         return self.work / "copy" / self.workspace.name
 
+    @property
+    def named_paths(self) -> NamedPaths:
+        return NamedPaths(self.workspace, self.root, self.variables)
+
     def _own_variables(self) -> Mapping[str, str]:
-        """A path into the workspace, as in PATH, would lead to the pull request's files."""
-        moved = {
-            name: os.pathsep.join(map(self._in_copy, value.split(os.pathsep)))
-            for name, value in self.variables.items()
-            if "://" not in value
-        }
-        return {**self.variables, **moved}
-
-    def _in_copy(self, path: str) -> str:
-        """What was not copied is still reached in the workspace."""
-        inner = self._inner(path)
-        if inner and (os.path.exists(self.root / inner) or not os.path.exists(path)):
-            return str(self.root / inner)
-        return path
-
-    def _inner(self, path: str) -> Path | None:
-        """From the workspace's root, if it is in the workspace."""
-        real = Path(os.path.realpath(path))
-        is_inside = os.path.isabs(path) and real.is_relative_to(self.workspace)
-        return real.relative_to(self.workspace) if is_inside else None
-
-    def _is_shared(self, inner: Path) -> bool:
-        """Programs that the job installed, such as a virtual environment, cannot be moved."""
-        used = map(self._inner, (str(self.work), *self._search_path.split(os.pathsep)))
-        around = (self.workspace / it for it in (inner, *inner.parents))
-        has_programs = any(it and it.is_relative_to(inner) for it in used)
-        return has_programs or any((it / "pyvenv.cfg").exists() for it in around)
-
-    def _copy_files(self) -> None:
-        """Untracked data that a variable names is copied too, or each side would write on it."""
-        self.copy(self.root)
-        paths = (path for value in self.variables.values() for path in value.split(os.pathsep))
-        for inner in sorted(set(filter(None, map(self._inner, paths)))):
-            source, copied = self.workspace / inner, self.root / inner
-            if source.parent.is_dir() and not (os.path.lexists(copied) or self._is_shared(inner)):
-                copied.parent.mkdir(parents=True, exist_ok=True)
-                if source.is_dir():
-                    shutil.copytree(source, copied, symlinks=True)
-                elif source.is_file():
-                    shutil.copy2(source, copied)
+        return self.named_paths.for_the_base()
 
     async def _set_up(self, command: Command, config_folder: Path) -> Path:
         # The workspace's links are not followed, as the base may have had a folder there.
         folder = self.root / os.path.relpath(Path.cwd().resolve() / config_folder, self.workspace)
         try:
-            await self._once("copy", partial(asyncio.to_thread, self._copy_files))
+            await self._once("copy", partial(asyncio.to_thread, self.copy, self.root))
         except (GitError, OSError) as error:
             raise CommandFailed("its files could not be copied", str(error).encode()) from None
         if line := command.base_setup:

@@ -10,7 +10,7 @@ from evalshift_ci.compare.pairing import Models, Pair, Request
 from evalshift_ci.compare.scoring import Scored
 from evalshift_ci.errors import Incomplete
 from evalshift_ci.job.inputs import DIFF_MODES
-from evalshift_ci.project.checks import EXPECTED
+from evalshift_ci.project.checks import OWN_FAMILIES
 from evalshift_ci.project.config import DEFAULT_LIMITS
 from evalshift_ci.results import APPLICATION, Purpose
 from evalshift_ci.rule import Group, History, Outcome, Ruling, Scope
@@ -85,16 +85,16 @@ class Run:
     def unfit(self) -> dict[Pair, str]:
         """The pairs in which the base answered, but so that nothing could be worse, and why."""
         own = (it for it in self.entries if it.check.blocking and it.check is not WHOLE_ANSWER)
-        rated = (it for it in own if it.check.kind is Kind.PASS_FAIL)
+        rated = [it for it in own if it.check.kind is Kind.PASS_FAIL]
         unfit: dict[Pair, str] = {}
+        rewritten = (it for it in rated if it.check.family in OWN_FAMILIES and it.pair.is_rewritten)
+        for entries in grouped(rewritten, lambda it: [(it.pair.prompt, it.check)]).values():
+            if not passing(entries).before:
+                unfit |= {it.pair: "the base passes no rewritten example" for it in entries}
         for entries in grouped(rated, lambda it: [it.pair.prompt]).values():
-            missed = [it for it in entries if not passing([it]).before]
             # Most likely its copy lacks something that git does not track.
-            if self.models[0] == APPLICATION and missed == entries:
-                unfit |= {it.pair: "in the base, the application passes no check" for it in missed}
-            for pair in (it.pair for it in missed if it.check.family == EXPECTED):
-                if pair.is_rewritten:
-                    unfit[pair] = "the base's answers miss the expectations that were rewritten"
+            if self.models[0] == APPLICATION and not passing(entries).before:
+                unfit |= {it.pair: "in the base, the application passes no check" for it in entries}
         return unfit
 
 
@@ -220,11 +220,14 @@ def _parts(
     entries: Sequence[Entry], check: Check, limits: Limits
 ) -> Iterator[tuple[Scope, str, list[Entry]]]:
     # New examples would otherwise thin out a break, or make up for it.
-    if any(entry.pair.is_new for entry in entries):
-        yield Scope.KEPT, "", [entry for entry in entries if not entry.pair.is_new]
+    kept = [entry for entry in entries if not entry.pair.is_new]
+    if len(kept) < len(entries):
+        yield Scope.KEPT, "", kept
     for tag, tagged in grouped(entries, lambda it: sorted(it.tags)).items():
         if scope := limits.scope_of(check, tag):
             yield scope, tag, tagged
+            if any(entry.pair.is_new for entry in tagged):
+                yield scope, tag, [entry for entry in tagged if not entry.pair.is_new]
     if limits.fail_on == "regression":
         yield from ((Scope.EXAMPLE, it.pair.example.id, [it]) for it in entries if it.is_split)
 

@@ -15,7 +15,7 @@ from evalshift_ci.compare.pairing import Side
 from evalshift_ci.compare.plan import Plan, plan_change
 from evalshift_ci.compare.setup import Job
 from evalshift_ci.errors import ActionError
-from evalshift_ci.job.event import check_may_run_commands
+from evalshift_ci.job.event import Context, check_may_run_commands
 from evalshift_ci.job.git import GitError
 from evalshift_ci.job.inputs import DIFF_MODES, no_secrets
 from evalshift_ci.project import mistakes
@@ -27,7 +27,9 @@ from evalshift_ci.remote.transport import RequestError
 from evalshift_ci.results import Change, Suite
 from evalshift_ci.scores import Check, Note
 
-_PYTHON_LOCK = re.compile(r"(requirements[^/]*\.txt|\b(uv|poetry|pdm|Pipfile)\.lock)$")
+_REQUIREMENTS = re.compile(
+    r"(requirements.*\.txt|pyproject\.toml|\b(uv|poetry|pdm|Pipfile)\.lock)$"
+)
 
 
 @dataclass(frozen=True)
@@ -152,17 +154,17 @@ def plan_against(job: Job, base: Base, head: Side) -> Plan:
     side = replace(release.side(old, is_base=True), code=head.code if files == () else base.commit)
     plan = plan_change(base.commit, side, head, why_not)
     changed_files = tuple(map(redaction.redact, files or ()))
-    shared = tuple(name for name in changed_files if _serves_both_sides(name, old))
+    shared = tuple(name for name in changed_files if _serves_both_sides(name, old, job.context))
     change = plan.change and replace(plan.change, files=changed_files, shared_files=shared)
     return replace(plan, change=change)
 
 
-def _serves_both_sides(file: str, base: Project) -> bool:
+def _serves_both_sides(file: str, base: Project, context: Context) -> bool:
     """The base's copy gets the job's variables, and its packages unless it installs its own."""
     commands = [prompt.command for prompt in base.prompts.values() if prompt.command]
-    if file.startswith(".github/workflows/"):
+    if f"/{file}@" in context.variables.get("GITHUB_WORKFLOW_REF", ""):
         return bool(commands)
-    return bool(_PYTHON_LOCK.search(file)) and any(not it.base_setup for it in commands)
+    return bool(_REQUIREMENTS.search(file)) and any(not it.base_setup for it in commands)
 
 
 def load_checks(job: Job, head: Project, release: Release) -> list[Check]:

@@ -124,8 +124,10 @@ class Pair:
 
     @property
     def is_rewritten(self) -> bool:
-        """Whether the base's answer is held to expectations that replace its own."""
-        return not {*self.before.example.expectations} <= {*self.judged_by.expectations}
+        """Whether the question, or something that the base expected, was replaced."""
+        old, new = self.before.example, self.example
+        keeps_all = {*old.expectations} <= {*new.expectations} and old.reference == new.reference
+        return not keeps_all or self.judged_by is not new
 
 
 def own_pairs(

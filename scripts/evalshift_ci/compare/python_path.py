@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -33,8 +34,9 @@ def import_folders(workspace: Path, root: Path, folder: Path, search_path: str) 
     folders = []
     for project in (root / it for it in (Path(), *around, *installed)):
         # In a package that is called src, a module such as types.py would hide Python's own.
-        is_package = (project / "src" / "__init__.py").exists()
-        folders += [project] if is_package else [project, project / "src"]
+        names = {it.stem for it in project.glob("src/*")}
+        hides = "__init__" in names and not names.isdisjoint(sys.stdlib_module_names)
+        folders += [project] if hides else [project, project / "src"]
     return list(dict.fromkeys([*folders, *(root / it for it in linked)]))
 
 

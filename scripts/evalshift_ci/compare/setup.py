@@ -65,10 +65,12 @@ class Job:
         root = (self.checkout.folder if self.checkout else Path()).resolve()
         variables = environment.for_commands(self.context, self.settings.token)
         self.afterwards.callback(end_all)
-        return (
-            Application(root, variables, self.afterwards),
-            BaseApplication(root, variables, self.afterwards, self.work.resolve(), self._copy_base),
+        base = BaseApplication(
+            root, variables, self.afterwards, self.work.resolve(), self._copy_base
         )
+        if self._base_files:
+            base.named_paths.copy_data()
+        return Application(root, variables, self.afterwards), base
 
     @property
     def _base_files(self) -> GitFiles | None:

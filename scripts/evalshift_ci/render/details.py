@@ -155,7 +155,11 @@ def _tests(comparison: Comparison) -> list[str]:
     ]
     # A whole answer is tested beside every other check, and would mostly repeat it.
     tested = [it for it in tested if it.group.check is not WHOLE_ANSWER] or tested
-    return list(map(_test, sorted(tested, key=lambda it: -it.outcome)[:MAX_TESTS]))
+    # Of the ways to count the same examples, the one with the worst outcome is shown.
+    shown: dict[object, Ruling] = {}
+    for ruling in sorted(tested, key=lambda it: -it.outcome):
+        shown.setdefault((ruling.group.check, ruling.group.prompt, ruling.group.tag), ruling)
+    return list(map(_test, shown.values()))[:MAX_TESTS]
 
 
 def _test(ruling: Ruling) -> str:

@@ -46,6 +46,7 @@ def drop(ruling: Ruling, comparison: Comparison) -> str:
         "" if group.scope is Scope.EXAMPLE else rate,
         _what_happened(ruling, has_several) + _how_sure(ruling),
         _lucky_gains(ruling),
+        _uncounted_gains(group, comparison),
         _allowed(ruling),
         stopped if comparison.planned else "",
     )
@@ -85,6 +86,16 @@ def _lucky(group: Group) -> int:
 def _lucky_gains(ruling: Ruling) -> str:
     lucky = _lucky(ruling.group)
     return f"{lucky} looked better at first, but not when asked again" if lucky else ""
+
+
+def _uncounted_gains(group: Group, comparison: Comparison) -> str:
+    if group.tag or group.check.kind is not Kind.PASS_FAIL or group.check.is_assertion:
+        return ""
+    rows = (
+        row for row in comparison.rows if (row.prompt, row.check) == (group.prompt, group.check)
+    )
+    others = sum(row.better for row in rows) - sum(it.is_gain for it in group.splits)
+    return f"{others} got better, but a new or still wrong one makes up for none" * (others > 0)
 
 
 def _how_sure(ruling: Ruling) -> str:
