@@ -139,7 +139,10 @@ class Job:
         if self.saved:
             (temporary / "evalshift-action").mkdir(exist_ok=True)
             (temporary / "evalshift-action" / "responses").symlink_to(self.saved)
-        process = start_helper(step, environment, self.workspace, temporary, self.limits)
+        limits = dict(self.limits)
+        if self.cli_environment and (warm := self.cli_environment / "warm_cli.py").exists():
+            limits["evalshift_ci.cli.process.HOST"] = warm
+        process = start_helper(step, environment, self.workspace, temporary, limits)
         return Started(process, temporary)
 
     def run(self, step="", **options):

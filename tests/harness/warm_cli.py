@@ -1,7 +1,8 @@
 """The real engine without its import: a server that forks it for each job.
 
 The helper finds an environment with a .pth file that calls `hand_over`, which gives the fork the
-new process's streams, environment and folder.
+new process's streams, environment and folder. A forked helper starts this file in place of host.py,
+whose imports it would only throw away.
 """
 
 import json
@@ -94,4 +95,6 @@ def listen(scripts, environment, address):
 
 
 if __name__ == "__main__":
-    listen(*sys.argv[1:])
+    if sys.argv[2:]:
+        listen(*sys.argv[1:])
+    hand_over()
