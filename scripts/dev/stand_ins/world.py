@@ -16,10 +16,10 @@ from dev.stand_ins.provider import Provider
 HELPER = ROOT / "scripts" / "evalshift_action.py"
 PROVIDER_KEY = "sk-loopback-provider-key"
 
-# Whatever would send a call to a real service, or write to a real job's files.
+# Whatever would send a call to a real service, or write to a real job's files or cache.
 _REAL = re.compile(
     r"(GITHUB|INPUT|RUNNER|ACTIONS|EVALSHIFT|OPENAI|ANTHROPIC|GEMINI|GOOGLE|LITELLM)_.*"
-    r"|.*_API_(KEY|BASE)|PYTHONDONTWRITEBYTECODE"
+    r"|.*_API_(KEY|BASE)|PYTHONDONTWRITEBYTECODE|XDG_CACHE_HOME"
 )
 
 
