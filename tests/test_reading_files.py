@@ -358,3 +358,10 @@ def test_an_evaluator_that_cannot_work_is_a_mistake(evaluators, said):
 def test_a_suite_that_checks_nothing_is_a_mistake():
     found = mistakes_of({"s.yaml": "- {inputs: {q: a}, expected: {answer: b}}"})
     assert_one_mistake(found, "nothing would be scored", "expected: {equals: ...}")
+
+
+def test_filling_stops_after_ten_examples_that_do_not_fit():
+    (said,) = mistakes_of({"s.yaml": "- {inputs: {other: a}, expected: b}\n" * 30})
+    assert said.startswith(
+        "'s.yaml', line 1 and at least 9 more examples, prompt 'p': it needs the input 'q'."
+    )

@@ -164,7 +164,10 @@ def test_when_no_answer_passes_one_is_shown_with_the_reason(job, pull):
     [
         ("extended-string", "'p.py', line 2: P is extended with +=, and the file is never run"),
         ("alias-bomb", "'evalshift.yaml', line 19: it expands past the limit of"),
-        ("format-width", "line 1 and 4 more examples, prompt 'support': the filled-in text is"),
+        (
+            "format-width",
+            "line 1 and 4 more examples, prompt 'support': the filled-in text is over the limit of",
+        ),
         ("out-of-scope", "applies_to of structural.regex has 'support', which matches no prompt"),
         ("model-alias", "would ask openai/gpt-4o in place of gpt-5\nWrite openai/gpt-5."),
     ],

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import filter as matching
-from itertools import islice
 
 from evalshift_ci.digest import digest
 from evalshift_ci.errors import ActionError
@@ -46,12 +45,17 @@ def in_requests(project: Project) -> Iterator[Mistake]:
             fix = "Commit .evalshift/toolsets/, at the root or beside the config."
             yield Mistake(f"{example.place}: its toolset is missing", fix)
     for prompt in project.prompts.values():
-        yield from islice(_in_filling(prompt, project.examples), LISTED_MISTAKES)
+        yield from _in_filling(prompt, project.examples)
 
 
 def _in_filling(prompt: Prompt, examples: Sequence[Example]) -> Iterator[Mistake]:
     requests, unfilled = set[str](), defaultdict[tuple[str, str], list[Example]](list)
+    at_least = ""
     for example in examples:
+        # A text that is over the limit is slow to fill in, and its refusal has to be quick.
+        if sum(map(len, unfilled.values())) == LISTED_MISTAKES:
+            at_least = "at least "
+            break
         try:
             filled = prompt.fill(example.inputs)
         except Mistake as mistake:
@@ -60,7 +64,7 @@ def _in_filling(prompt: Prompt, examples: Sequence[Example]) -> Iterator[Mistake
             if len(requests) < 2:
                 requests.add(digest([filled, example.history]))
     for (what, fix), (first, *others) in unfilled.items():
-        also = f" and {counted(len(others), 'more example')}" if others else ""
+        also = f" and {at_least}{counted(len(others), 'more example')}" if others else ""
         yield Mistake(what, fix).at(f"{first.place}{also}, prompt '{prompt.id}'")
     is_one_request = len(requests) == 1 and not (unfilled or prompt.command)
     if is_one_request and any(example.inputs != examples[0].inputs for example in examples):
