@@ -1,6 +1,9 @@
 """What was paid for is kept, and is not paid for again."""
 
+import os
+import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +58,27 @@ def test_a_re_run_after_an_outage_asks_what_is_missing_and_after_a_verdict_every
     assert (outcome.code, [call.model for call in calls]) == (0, [TARGET] * 8)
     assert "Not measured: latency" in job.comment, "the two models were not timed together"
     assert len(job.paid(env=RE_RUN | {"GITHUB_RUN_ATTEMPT": "3"})[1]) == 16
+
+
+def test_a_crashed_cli_is_resumed_without_paying_again(job):
+    job.use_own_process()
+    job.write(examples(20), defaults=MODELS | {"concurrency": 1})
+    started = []
+
+    def crashes_once(call):
+        if len(job.provider.calls) == 15:
+            (children,) = Path(f"/proc/{started[0].process.pid}/task").glob(
+                f"{started[0].process.pid}/children"
+            )
+            for child in children.read_text().split():
+                os.kill(int(child), signal.SIGKILL)
+        return by_keyword(call)
+
+    job.provider.script = crashes_once
+    started.append(job.start(hosted="false"))
+    outcome = started[0].finish()
+    assert (outcome.outputs["verdict"], "the CLI crashed" in outcome.stderr) == ("pass", True)
+    assert len(job.provider.calls) <= 40 + 2
 
 
 def test_a_run_whose_last_call_crosses_the_cap_is_judged(job):

@@ -203,7 +203,7 @@ def race(world, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(50))
 def test_eight_racing_jobs(race, seed):
     chance = random.Random(seed)
     failing = chance.sample(range(8), chance.choice([0, 1, 1, 3]))
