@@ -213,6 +213,7 @@ def test_each_side_has_one_service_on_its_own_port_which_is_asked_to_stop(sides,
     serve = f"trap 'echo $PORT >> \"{tmp_path}/stopped\"' TERM; {LISTENS} & wait"
     ports = sides('exec 3<> "/dev/tcp/127.0.0.1/$PORT"; echo $PORT', serve=serve)
     assert ports[0] != ports[1]
+    assert max(map(int, ports)) < 32768, "from there on, another socket may be given the port"
     assert sorted((tmp_path / "stopped").read_text().split()) == sorted(ports)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import random
 import socket
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import ExitStack, suppress
@@ -19,6 +20,8 @@ from evalshift_ci.project.prompts import Command
 
 SETUP_SECONDS = 1800.0
 PORT_POLL_SECONDS = 0.02
+# The system gives higher ports to any socket, which could take one before its service listens.
+PORTS = range(20_000, 30_000)
 
 Ask = Callable[[object], Awaitable[str]]
 Result = TypeVar("Result")
@@ -148,12 +151,12 @@ def _as_log(line: str) -> str:
 
 
 def _free_port() -> int:
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port: int = listener.getsockname()[1]
+    for port in random.sample(PORTS, len(PORTS)):
         if port not in _given_ports:
-            _given_ports.add(port)
-            return port
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                _given_ports.add(port)
+                return port
+    raise CommandFailed("no port is free for the service")
 
 
 async def _answers(port: int) -> bool:
