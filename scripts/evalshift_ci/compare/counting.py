@@ -194,8 +194,8 @@ def groups_of(run: Run, limits: Limits) -> list[Group]:
         unasked = run.sizes[prompt] - len(own) if is_stopped_early else 0
         parts = () if is_stopped_early else _parts(own, check, limits)
         for scope, tag, members in [(Scope.PROMPT, "", own), *parts]:
-            size, limit, passed = len(members), limits.of(check, tag), passing(members)
             for splits in _ways_to_count(members, is_reported=scope is Scope.PROMPT):
+                size, limit, passed = len(members), limits.of(check, tag), passing(members)
                 groups.append(
                     Group(check, size, limit, splits, scope, prompt, tag, passed, unasked)
                 )
@@ -219,17 +219,21 @@ def _ways_to_count(entries: Sequence[Entry], is_reported: bool) -> Iterator[list
 def _parts(
     entries: Sequence[Entry], check: Check, limits: Limits
 ) -> Iterator[tuple[Scope, str, list[Entry]]]:
-    # New examples would otherwise thin out a break, or make up for it.
-    kept = [entry for entry in entries if not entry.pair.is_new]
-    if len(kept) < len(entries):
+    if kept := _without_new(entries):
         yield Scope.KEPT, "", kept
     for tag, tagged in grouped(entries, lambda it: sorted(it.tags)).items():
         if scope := limits.scope_of(check, tag):
             yield scope, tag, tagged
-            if any(entry.pair.is_new for entry in tagged):
-                yield scope, tag, [entry for entry in tagged if not entry.pair.is_new]
+            if kept := _without_new(tagged):
+                yield scope, tag, kept
     if limits.fail_on == "regression":
         yield from ((Scope.EXAMPLE, it.pair.example.id, [it]) for it in entries if it.is_split)
+
+
+def _without_new(entries: Sequence[Entry]) -> list[Entry]:
+    """Empty if none is new. New examples would otherwise thin out a break, or make up for it."""
+    kept = [entry for entry in entries if not entry.pair.is_new]
+    return kept if len(kept) < len(entries) else []
 
 
 def passing(entries: Sequence[Entry]) -> Passing:

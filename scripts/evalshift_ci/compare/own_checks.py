@@ -127,6 +127,4 @@ def _first_held_to(check: Check, pair: Pair) -> Example:
     """The base's own row may expect nothing, or have a rubric that the suite has no judge for."""
     row, has_judge = pair.judged_by, bool(model_of(check))
     usable = tuple(it for it in row.expectations if has_judge or it.key != RUBRIC)
-    if usable and usable == row.expectations:
-        return row
     return replace(row, expectations=usable or pair.example.expectations)

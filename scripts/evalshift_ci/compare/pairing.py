@@ -125,9 +125,8 @@ class Pair:
     @property
     def is_rewritten(self) -> bool:
         """Whether the question, or something that the base expected, was replaced."""
-        old, new = self.before.example, self.example
-        keeps_all = {*old.expectations} <= {*new.expectations} and old.reference == new.reference
-        return not keeps_all or self.judged_by is not new
+        new = self.example
+        return self.judged_by is not new or not new.expects_all_of(self.before.example)
 
 
 def own_pairs(

@@ -30,12 +30,11 @@ class Plan:
         self, head: Side, unanswered: Collection[Pair] = ()
     ) -> dict[str, list[Prompt]]:
         """By model, the prompts for which fewer than half of the base's examples are compared."""
-        added = set(self.added)
         kept = Counter(self.kept)
         kept.subtract(
             (pair.prompt, (pair.before.model, pair.after.model))
             for pair in unanswered
-            if pair.example not in added
+            if not pair.is_new
         )
         compared = {
             (prompt, model)
@@ -124,10 +123,8 @@ def _is_same_question(old: Example, new: Example) -> bool:
 
 def _is_restated(old: Example, new: Example) -> bool:
     """Whether expectations were replaced along with the inputs or tools that they may name."""
-    keeps_expectations = (
-        {*old.expectations} <= {*new.expectations}
-        and old.reference == new.reference
-        and all(old.tool_expectation(key) == new.tool_expectation(key) for key in TOOL_EXPECTATIONS)
+    keeps_expectations = new.expects_all_of(old) and all(
+        old.tool_expectation(key) == new.tool_expectation(key) for key in TOOL_EXPECTATIONS
     )
     keys = "inputs", "tools", "toolset_ref"
     return not keeps_expectations and any(old.row.get(key) != new.row.get(key) for key in keys)

@@ -27,10 +27,7 @@ def import_folders(workspace: Path, root: Path, folder: Path, search_path: str) 
         for it in [*reversed(inner.parents), inner]
         if (workspace / it / "pyproject.toml").exists() or (workspace / it / "setup.py").exists()
     )
-    installed, linked = (
-        sorted(it.relative_to(workspace) for it in found if it.is_relative_to(workspace))
-        for found in (_sources(search_path), _linked(search_path))
-    )
+    installed, linked = _installed_from(workspace, search_path)
     folders = []
     for project in (root / it for it in (Path(), *around, *installed)):
         # In a package that is called src, a module such as types.py would hide Python's own.
@@ -38,6 +35,15 @@ def import_folders(workspace: Path, root: Path, folder: Path, search_path: str) 
         hides = "__init__" in names and not names.isdisjoint(sys.stdlib_module_names)
         folders += [project] if hides else [project, project / "src"]
     return list(dict.fromkeys([*folders, *(root / it for it in linked)]))
+
+
+@cache
+def _installed_from(workspace: Path, search_path: str) -> list[list[Path]]:
+    """The projects and the linked folders, from the root. They are the same for both sides."""
+    return [
+        sorted(it.relative_to(workspace) for it in found if it.is_relative_to(workspace))
+        for found in (_sources(search_path), _linked(search_path))
+    ]
 
 
 def _sources(search_path: str) -> Iterator[Path]:

@@ -76,6 +76,10 @@ class Example:
         tools = map(self.tool_expectation, TOOL_EXPECTATIONS)
         return set(self.expectations), self.reference, *tools
 
+    def expects_all_of(self, old: "Example") -> bool:
+        """Whether it has each expectation of the other's answer, and the same reference data."""
+        return {*old.expectations} <= {*self.expectations} and old.reference == self.reference
+
     @property
     def expects_something(self) -> bool:
         tools = (self.row.get(key) not in (None, False) for key in TOOL_EXPECTATIONS)
