@@ -18,8 +18,7 @@ def run(job, case, script=by_keyword, **options):
 
 
 @pytest.mark.parametrize(
-    ("spared", "hosted"),
-    [("shipped", "false"), ("nothing at all", "false"), ("nothing at all", "true")],
+    ("spared", "hosted"), [("shipped", ["false"]), ("nothing at all", ["false", "true"])]
 )
 def test_uniform_drop(job, hosted, spared):
     def script(call):
@@ -28,9 +27,11 @@ def test_uniform_drop(job, hosted, spared):
         )
         return completion("Plain prose." if is_broken else '{"answer": "yes"}')
 
-    expect(run(job, "uniform-drop", script, hosted=hosted), "fail", "got worse under the check")
-    assert "is not JSON" in job.comment
-    assert ("`pass`, but its rules overlook that" in job.comment) is (spared != "shipped")
+    job.keep_responses()
+    for each in hosted:
+        expect(run(job, "uniform-drop", script, hosted=each), "fail", "got worse under the check")
+        assert "is not JSON" in job.comment
+        assert ("`pass`, but its rules overlook that" in job.comment) is (spared != "shipped")
 
 
 @pytest.mark.parametrize(("text", "reason"), [("", "stop"), (None, "content_filter")])

@@ -31,8 +31,7 @@ def counts(outcome):
     return [(c["check"], c["worse"], c["better"], c["compared"]) for c in compared]
 
 
-@pytest.mark.parametrize(("mode", "hosted"), [("policy", "false"), ("regression", "true")])
-def test_prompt_break(job, pull, mode, hosted):
+def test_prompt_break(job, pull):
     suite = list(map(json.loads, (CASES / "prompt-break/base/golden.jsonl").open()))
 
     def script(call):
@@ -44,11 +43,16 @@ def test_prompt_break(job, pull, mode, hosted):
         )
 
     job.provider.script = script
+    job.keep_responses()
     pull.use_case("prompt-break")
-    outcome, calls = pull.run(hosted=hosted, fail_on=mode)
+    for mode, hosted, paid in (("policy", "false", 160), ("regression", "true", 0)):
+        outcome, calls = pull.run(hosted=hosted, fail_on=mode)
+        assert (len(calls), len(job.hosted.bundles)) == (paid, hosted == "true")
+        assert_prompt_break_is_shown(job, outcome)
+
+
+def assert_prompt_break_is_shown(job, outcome):
     assert (ends(outcome), outcome.outputs["regression_count"]) == ((1, "fail"), "40")
-    assert len(calls) == 160
-    assert len(job.hosted.bundles) == (hosted == "true")
     shown = unfolded_lines(job.comment)
     assert "worse than the base: pass rate 100% → 0%; 40 of 40 examples broke" in shown[1]
     assert "- End with the help article that applies, as in [HELP-12]." in shown
@@ -235,6 +239,7 @@ def test_max_drop_is_the_limit_and_a_proven_drop_within_it_is_a_caveat(job, pull
         return completion("No." if fails else "[HELP-1]")
 
     job.provider.script = script
+    job.keep_responses()
     # The CLI's own analysis would fail both runs on this limit.
     pull.edit(examples(60), {}, REWORD, migration_policy={"min_equivalence_rate": 1})
     said = "17 of 60 examples broke while 4 got better"
@@ -250,6 +255,7 @@ def test_slice_budgets_hold_and_cost_does_not(job, pull):
         return reply
 
     job.provider.script = script
+    job.keep_responses()
     rows = examples(3, tag="refunds") + examples(30)
     pull.edit(rows, {}, REWORD)
     expect(pull.run()[0], "pass", "1 of 33 examples got worse", "worse: refunds-question-00")

@@ -67,10 +67,11 @@ def test_the_limit_is_inclusive_and_smaller_counts_are_shown(job, limit, verdict
 
 
 def test_a_long_run_that_can_no_longer_be_judged_is_stopped(job):
-    job.write(examples(400))
+    job.limits["evalshift_ci.compare.running.EARLY_STOP_ERRORS"] = 10
+    job.write(examples(40))
     job.provider.script = expired_target_key
     expect(job.run(), "error", "target calls errored", "so the run was stopped early")
-    assert len(job.provider.calls) < 400
+    assert len(job.provider.calls) < 60
 
 
 def test_a_suite_stopped_by_the_cap_does_not_stop_the_next(job):

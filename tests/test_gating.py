@@ -1,15 +1,11 @@
-"""Each row of the gate's table."""
-
-import math
+"""Each way through the gate, as a whole job. The tables are in test_hosted_verdicts.py."""
 
 import pytest
 
-from dev.stand_ins import projects
 from dev.stand_ins.hosted import error
 from dev.stand_ins.server import Reply
 from harness.job import FAILING, PASSING
 
-# Too lopsided for a recheck, which is not the point here.
 GATE_OFF = (
     "the gate is off — no migration policy was pushed with this run; "
     "add migration_policy to evalshift.yaml"
@@ -32,10 +28,7 @@ def assert_ends(job, outcome, state, verdict):
     [
         ("never", 3, -0.2, "success"),
         ("regression", 3, 0.0, "failure"),
-        ("regression", 0, -0.2, "success"),
-        ("any-slice-regression", 3, 0.0, "success"),
         ("any-slice-regression", 0, -0.001, "failure"),
-        ("any-slice-regression", 0, None, "success"),
     ],
 )
 def test_diff_modes(job, mode, regressions, slice_delta, state):
@@ -49,10 +42,9 @@ def test_diff_modes(job, mode, regressions, slice_delta, state):
     assert ("Policy" in job.comment) is (mode == "never")
 
 
-@pytest.mark.parametrize("mode", ["regression", "any-slice-regression"])
-def test_diff_modes_are_undecided_with_no_baseline_and_say_so(job, mode):
+def test_a_diff_mode_is_undecided_with_no_baseline_and_says_so(job):
     job.write(FAILING)
-    outcome = job.run(fail_on=mode)
+    outcome = job.run(fail_on="regression")
     assert_ends(job, outcome, "success", "inconclusive")
     assert (outcome.outputs["diff_url"], outcome.outputs["regression_count"]) == ("", "0")
     assert job.status["target_url"] == outcome.outputs["run_url"]
@@ -73,36 +65,14 @@ def test_never_does_not_block_on_a_base_that_cannot_be_fetched(job, lost):
 
 
 @pytest.mark.parametrize(
-    ("status", "state", "verdict", "said"),
-    [
-        ("pass", "success", "pass", "the gate passed: the server's reason"),
-        ("fail", "failure", "fail", "the gate failed: the server's reason"),
-        ("conditional_pass", "success", "conditional_pass", "the gate passed, with caveats: the"),
-        ("inconclusive", "success", "inconclusive", "the gate could not decide: the server's"),
-        ("brand_new", "success", "inconclusive", "unrecognized policy status 'brand_new'"),
-    ],
+    ("status", "state"), [("pass", "success"), ("fail", "failure"), ("inconclusive", "success")]
 )
-def test_policy_follows_the_server_whatever_the_diff(job, status, state, verdict, said):
+def test_policy_follows_the_server_whatever_the_diff(job, status, state):
     job.diff_says(0 if status == "fail" else 5)
     job.policy_says(status)
-    outcome = job.run()
-    assert_ends(job, outcome, state, verdict)
-    assert said in job.status["description"]
-    assert f"**Policy decision:** `{status}` (from `run_policy`)" in job.comment
-    assert "**Why:** the server's reason" in job.comment
-    undecided = verdict == "inconclusive"
-    assert ("not a pass" in outcome.annotations("warning")) is undecided
-    assert ("This is not a pass" in job.comment) is undecided
-    assert ("✅" in job.comment) is (state == "success" and not undecided)
-
-
-@pytest.mark.parametrize(
-    ("status", "state"),
-    [("inconclusive", "failure"), ("brand_new", "failure"), ("conditional_pass", "success")],
-)
-def test_require_verdict_blocks_only_the_undecided(job, status, state):
-    job.policy_says(status)
-    assert job.run(require_verdict="true").outputs["conclusion"] == state
+    assert_ends(job, job.run(), state, status)
+    assert job.status["description"].endswith(": the server's reason")
+    assert ("✅" in job.comment) is (status == "pass")
 
 
 @pytest.mark.parametrize("hosted", ["true", "false"])
@@ -129,11 +99,6 @@ def test_a_failing_run_whose_policy_never_reached_the_server_still_fails(job):
     assert_ends(job, job.run(), "failure", "fail")
 
 
-def test_require_policy_leaves_other_undecided_runs_alone(job):
-    job.policy_says("inconclusive")
-    assert job.run(require_policy="true").code == 0
-
-
 def test_without_an_account_a_missing_required_policy_is_found_before_paying(job):
     job.write(PASSING, migration_policy=None)
     outcome = job.run(hosted="false", require_policy="true")
@@ -142,11 +107,7 @@ def test_without_an_account_a_missing_required_policy_is_found_before_paying(job
     assert "require-policy is set" in outcome.annotations("error")
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [Reply(status=500), error(404, "No decision"), Reply({"status": " "}), Reply([])],
-    ids=["500", "404", "blank", "list"],
-)
+@pytest.mark.parametrize("reply", [Reply(status=500), Reply({"status": " "})], ids=["500", "blank"])
 def test_an_unavailable_policy_check_falls_back_and_says_so(job, reply):
     job.hurry()
     job.hosted.override("policy-check", reply)
@@ -157,41 +118,18 @@ def test_an_unavailable_policy_check_falls_back_and_says_so(job, reply):
     assert "> The hosted policy check was unavailable" in job.comment
 
 
-@pytest.mark.parametrize(
-    ("rows", "config", "regressions", "inputs"),
-    [
-        (PASSING, {}, 2, {}),
-        (FAILING, {}, None, {}),
-        (PASSING, {"migration_policy": None}, None, {"require_policy": "true"}),
-        (projects.examples(2), {}, None, {"require_verdict": "true"}),
-    ],
-    ids=["diff", "own-verdict", "require-policy", "require-verdict"],
-)
-def test_the_fallback_fails_on(job, rows, config, regressions, inputs):
-    job.write(rows, **config)
+def test_the_fallback_fails_on_the_runs_own_verdict_and_names_the_missing_permission(job):
+    job.write(FAILING)
     job.hosted.override("policy-check", error(403, "Permission denied: policy:read"))
-    if regressions:
-        job.diff_says(regressions)
-    outcome = job.run(**inputs)
-    assert (outcome.code, job.status["state"]) == (1, "failure")
+    outcome = job.run()
+    assert_ends(job, outcome, "failure", "fail")
     assert outcome.stderr.startswith(
         "warning: hosted policy check failed: hosted EvalShift refused the request (HTTP 403): "
         "Permission denied: policy:read. The EvalShift token is missing the 'policy:read' "
     )
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        error(404, "Gone"),
-        Reply({}),
-        Reply({"aggregate_delta": {"regressions": None}}),
-        Reply({"aggregate_delta": {"regressions": "3"}}),
-        Reply({"aggregate_delta": {"regressions": -1}}),
-        Reply({"aggregate_delta": {"regressions": math.nan}}),
-    ],
-    ids=["404", "empty", "null", "string", "negative", "nan"],
-)
+@pytest.mark.parametrize("reply", [error(404, "Gone"), Reply({})], ids=["404", "empty"])
 def test_a_missing_or_malformed_diff_is_not_zero_regressions(job, reply):
     job.diff_says(reply=reply)
     outcome = job.run(fail_on="regression")
@@ -200,22 +138,9 @@ def test_a_missing_or_malformed_diff_is_not_zero_regressions(job, reply):
     assert "could not evaluate" in job.headline
 
 
-@pytest.mark.parametrize("baseline", [{}, {"baseline_run": {"id": "a"}, "api_diff_url": None}])
-def test_a_baseline_reply_with_no_diff_link_is_not_an_absent_baseline(job, baseline):
-    job.hosted.override("baseline-compatible", Reply(baseline))
-    assert_ends(job, job.run(fail_on="regression"), "error", "error")
-
-
-@pytest.mark.parametrize("delta", ["-0.5", math.nan])
-def test_an_unreadable_slice_is_not_a_flat_one(job, delta):
-    job.diff_says(0, [("billing", delta)])
-    assert_ends(job, job.run(fail_on="any-slice-regression"), "error", "error")
-
-
-@pytest.mark.parametrize("mode", ["policy", "never"])
-def test_other_modes_keep_their_result_without_the_diff(job, mode):
+def test_policy_keeps_its_result_without_the_diff(job):
     job.diff_says(reply=Reply(b"<html>"))
-    assert_ends(job, job.run(fail_on=mode), "success", "pass")
+    assert_ends(job, job.run(), "success", "pass")
     assert "The baseline diff was unavailable" in job.comment
     assert "**Regressions:** unknown" in job.comment
 

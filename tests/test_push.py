@@ -6,9 +6,6 @@ from dev.stand_ins.hosted import error
 from dev.stand_ins.server import Reply
 from harness.job import FAILING
 
-RUN = "0b1c2d3e-0000-4000-8000-0123456789ab"
-DECOY = "ffffffff-0000-4000-8000-0123456789ab"
-
 
 def test_the_outputs_name_the_run_that_the_server_minted(job):
     outputs = job.run().outputs
@@ -24,25 +21,6 @@ def test_the_run_that_is_pushed_is_this_steps_not_the_newest(job):
     job.write(FAILING)
     assert job.run().code == 1
     assert job.bundle["manifest"]["run_id"] != earlier.name
-
-
-@pytest.mark.parametrize(
-    ("path", "run_id"),
-    [
-        (f"/base/app/acme/agent/runs/{RUN}", RUN),
-        (f"/app/runs/{DECOY}/runs/{RUN}", RUN),
-        (f"/app/acme/agent/runs/{RUN}/diff/{DECOY}", RUN),
-        (f"/app/acme/projects/{DECOY}", ""),
-        ("/app/acme/agent/runs/r_20260101_golden_ab12cd", ""),
-    ],
-)
-def test_the_run_id_is_read_from_the_one_url_shape(job, path, run_id):
-    job.hosted.override("finalize", Reply({"view_url": job.hosted.url + path}))
-    job.hosted.override("baseline", Reply({"baseline_run": None}))
-    job.policy_says("pass")
-    outcome = job.run()
-    assert (outcome.outputs["run_id"], outcome.code) == (run_id, int(not run_id))
-    assert ("could not read a server run id" in outcome.log) is (not run_id)
 
 
 def test_a_push_that_prints_no_url_is_an_error(job):

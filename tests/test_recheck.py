@@ -196,7 +196,7 @@ def test_a_diff_mode_fails_on_a_confirmed_loss_whatever_else_got_better(
         return not is_new(call) and number < 3
 
     flaky(job, fails)
-    pull.edit(examples(2, tag="a") + examples(28, tag="b"), {}, REWORD)
+    pull.edit(examples(2, tag="a") + examples(4, tag="b"), {}, REWORD)
     expect(pull.run(fail_on=mode, recheck=recheck)[0], verdict, said)
 
 

@@ -40,6 +40,7 @@ from evalshift_ci.results import (
 from evalshift_ci.rule import Group, History, Options, Scope, rulings
 from evalshift_ci.scores import Check, Kind, Note, Passing
 from harness.job import FAILING
+from harness.judging import settings_of
 from harness.reading import job_rows
 from harness.reading import rendered as as_github_renders
 
@@ -79,9 +80,14 @@ def test_the_five_worst_examples_and_the_runs_facts(job):
         ("true", "false", False),
     ],
 )
-def test_show_examples(job, private, show, shown):
+def test_show_examples(private, show, shown):
+    assert settings_of(repo_private=private, show_examples=show).show_examples is shown
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_only_a_private_repository_gets_the_examples_text(job, shown):
     job.write(FAILING)
-    outcome = job.run(repo_private=private, show_examples=show)
+    outcome = job.run(repo_private=str(shown))
     for text in (job.comment, outcome.summary):
         assert "`short-00`" in text
         assert ("SHORT 0" in text, "ordinary" in text) == (shown, shown)

@@ -18,7 +18,7 @@ from evalshift_ci.job.inputs import read_inputs
 from evalshift_ci.remote import comments, statuses
 from evalshift_ci.remote.comments import MARKER
 from evalshift_ci.results import Findings, Gate, Suite, SuiteResult, Verdict
-from harness.job import FAILING, PASSING
+from harness.job import DETAIL, FAILING, GREEN, PASSING, RED
 from harness.reading import job_rows
 
 ONE_RUN = {"GITHUB_RUN_ID": "500"}
@@ -30,6 +30,11 @@ def matrix(suite, **env):
         "suite_name": suite,
         "env": {"EVALSHIFT_ACTION_MATRIX": json.dumps({"s": suite}), **env},
     }
+
+
+def judged(suite, **env):
+    """That job of the matrix, with its result at hand."""
+    return matrix(suite, **env) | {"result": {"good": GREEN, "bad": RED}[suite]}
 
 
 @pytest.fixture
@@ -59,15 +64,14 @@ def test_a_pass_never_overwrites_a_failure_and_a_passing_re_run_clears_it(pair):
     assert EXAMPLE not in pair.comment
 
 
-@pytest.mark.parametrize("quiet", [None, PASSING, FAILING], ids=["none", "pass", "failure"])
+@pytest.mark.parametrize("quiet", [None, GREEN, RED], ids=["none", "pass", "failure"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_within_an_attempt_the_worst_result_of_one_identity_stands(job, order, quiet):
-    for rows in [FAILING, PASSING][::order]:
-        job.write(rows)
-        job.run(env=ONE_RUN, comment=str(rows is not quiet))
+    for result in [RED, GREEN][::order]:
+        job.run(result=result, env=ONE_RUN, comment=str(result is not quiet))
     assert [s["state"] for s in job.github.latest_statuses().values()] == ["failure"] * 2
     assert "❌ failed" in job.headline
-    assert (EXAMPLE in job.comment) is (quiet is not FAILING)
+    assert (DETAIL in job.comment) is (quiet is not RED)
     assert "| Job |" not in job.comment
 
 
@@ -78,7 +82,7 @@ def test_a_mended_input_clears_its_error(job):
 
 
 def test_an_earlier_run_that_ends_late_leaves_the_later_ones_result(job):
-    job.run(env={"GITHUB_RUN_ID": "501"})
+    job.run(result=GREEN, env={"GITHUB_RUN_ID": "501"})
     job.run("abandon", env=ONE_RUN | {"EVALSHIFT_ACTION_JOB_STATUS": "cancelled"})
     assert (job.status["state"], "✅" in job.headline) == ("success", True)
 
@@ -104,9 +108,9 @@ def test_what_tells_jobs_apart(pair, change, jobs):
 
 
 def test_a_job_of_an_older_commit_has_no_row(pair):
-    pair.run(**matrix("bad"))
+    pair.run(**judged("bad"))
     pair.github.head = "b" * 40
-    pair.run(**matrix("good"))
+    pair.run(**judged("good"))
     assert "bad" not in pair.comment.split("<!-- evalshift:report")[0]
     assert "✅ passed" in pair.headline
 
@@ -121,17 +125,17 @@ def test_a_job_still_running_keeps_the_check_pending(pair, mode):
 
 @pytest.mark.parametrize("quiet_first", [True, False])
 def test_a_job_with_no_comment_of_its_own_still_turns_the_headline_red(pair, quiet_first):
-    steps = [matrix("good"), matrix("bad") | {"comment": "false"}]
+    steps = [judged("good"), judged("bad") | {"comment": "false"}]
     for step in reversed(steps) if quiet_first else steps:
         pair.run(**step)
     assert "❌ failed" in pair.headline
-    assert EXAMPLE not in pair.comment
+    assert DETAIL not in pair.comment
 
 
 def test_a_pass_is_not_written_blind(pair):
-    pair.run(**matrix("bad", **ONE_RUN))
+    pair.run(**judged("bad", **ONE_RUN))
     pair.github.override("GET .*/status$", Reply(status=500))
-    pair.run(**matrix("good", **ONE_RUN))
+    pair.run(**judged("good", **ONE_RUN))
     assert pair.status["state"] == "failure"
     assert "❌ failed" in pair.headline
 
@@ -151,7 +155,7 @@ def test_spare_comments_are_deleted_unless_others_are_at_it(job, others_are_dele
         job.github.add_comment(MARKER, WORKFLOW_BOT)
     if others_are_deleting:
         job.github.override("DELETE", Reply(status=404))
-    job.run()
+    job.run(result=GREEN)
     assert len(job.github.seen("DELETE")) == deletes
     assert "passed" in job.github.comments[0]["body"]
 
@@ -228,12 +232,10 @@ def test_24_jobs_keep_to_14_requests_and_6_writes_each(race, world, failing, mon
 
 def test_another_pull_requests_job_counts_for_the_commit_but_has_no_row(job):
     job.hurry()
-    job.policy_says("fail")
-    job.run(comment="false")
-    job.hosted.heal()
+    job.run(result=RED, comment="false")
     event = job.world.pull_request()
     event["number"] = event["pull_request"]["number"] = 8
-    assert job.run(event=event).code == 0
+    assert job.run(result=GREEN, event=event).code == 0
     assert job.status["state"] == "failure"
     assert "❌" not in job.comment
 
@@ -242,7 +244,7 @@ def test_matrix_jobs_without_statuses_end_with_one_comment_that_shows_the_failur
     together = threading.Barrier(2)
     pair.github.override("POST .*/statuses/", Reply(status=403))
     pair.github.override("POST .*/comments", lambda _: (together.wait(), None)[1], times=2)
-    for started in [pair.start(**matrix(name, **ONE_RUN)) for name in ("good", "bad")]:
+    for started in [pair.start(**judged(name, **ONE_RUN)) for name in ("good", "bad")]:
         started.finish()
     assert "❌ failed" in pair.headline
 
@@ -255,8 +257,8 @@ def add_status(job, context, state, description):
 def test_the_one_failing_job_of_many_keeps_its_detail(pair):
     for number in range(130):
         add_status(pair, f"evalshift/pr-7: a #{number:08x}", "success", "skipped: why · run 1/1")
-    pair.run(**matrix("bad"))
-    assert EXAMPLE in pair.comment
+    pair.run(**judged("bad"))
+    assert DETAIL in pair.comment
     assert pair.comment.count("skipped") == 130
 
 
@@ -268,7 +270,7 @@ def test_what_a_release_left_is_replaced_and_holds_nothing_red(job, name, ending
     left = job.github.add_comment(stored.replace("\n", ending), WORKFLOW_BOT)
     add_status(job, "evalshift/pull_request: evalshift #0123abcd", "failure", "fail: why")
     add_status(job, "evalshift/regression", "failure", "EvalShift failure: why")
-    job.run()
+    job.run(result=GREEN)
     assert (job.github.comments, job.status["state"]) == ([left], "success")
     assert "❌" not in job.comment
 
@@ -289,6 +291,6 @@ def test_giteas_replies(pair):
     pair.github.author = {"login": "gitea-actions"}
     pair.github.override("", as_gitea)
     for suite in ("bad", "good", "good"):
-        pair.run(**matrix(suite))
+        pair.run(**judged(suite))
     assert job_rows(pair.comment) == {"evalshift (bad)": "failed", "evalshift (good)": "passed"}
     assert pair.status["state"] == "failure"

@@ -19,25 +19,28 @@ def rows_of(comment, scope):
     return [line for line in comment.splitlines() if f"| {scope} |" in line]
 
 
-@pytest.mark.parametrize(("hosted", "whose"), [("true", "Hosted EvalShift"), ("false", "The CLI")])
-def test_a_breach_that_the_whole_suite_hides_fails(job, hosted, whose):
+def test_a_breach_that_the_whole_suite_hides_fails(job):
+    job.keep_responses()
     job.use_case("slice-budget")
-    outcome = job.run(hosted=hosted)
-    expect(outcome, "fail", BREACH)
-    assert re.search(f"{whose} gave the migration `\\w+`, but it counts a slice's", job.comment)
-    assert "| 25% (95% interval 7.1% to 59.1%) | at most 5% | fail |" in job.comment
-    assert not any("3.3%" in row for row in rows_of(job.comment, "refunds"))
-    assert len(job.provider.calls) == 120 + 2 * 2 * 3, "two examples are asked three more times"
-    assert outcome.summary.count("\n## ") == 0, "the CLI must not write to the summary"
+    for hosted, whose in (("true", "Hosted EvalShift"), ("false", "The CLI")):
+        outcome = job.run(hosted=hosted)
+        expect(outcome, "fail", BREACH)
+        assert re.search(f"{whose} gave the migration `\\w+`, but it counts a slice's", job.comment)
+        assert "| 25% (95% interval 7.1% to 59.1%) | at most 5% | fail |" in job.comment
+        assert not any("3.3%" in row for row in rows_of(job.comment, "refunds"))
+        assert len(job.provider.calls) == 120 + 2 * 2 * 3, "two examples are asked 3 more times"
+        assert outcome.summary.count("\n## ") == 0, "the CLI must not write to the summary"
 
 
-def test_the_diff_modes_ignore_slice_budgets(job):
+def test_the_fallback_and_a_report_only_job_heed_slice_budgets_and_a_diff_mode_does_not(job):
+    job.keep_responses()
     job.use_case("slice-budget")
     expect(job.run(fail_on="regression"), "inconclusive", "the answers have no baseline")
 
+    outcome = job.run(fail_on="never", recheck="false")
+    assert (outcome.code, outcome.outputs["verdict"]) == (0, "fail")
+    assert BREACH in outcome.results[0]["reason"]
 
-def test_the_fallback_heeds_them(job):
-    job.use_case("slice-budget")
     job.policy_says("")
     expect(job.run(recheck="false"), "fail", "policy check unavailable", BREACH)
 
@@ -85,13 +88,6 @@ def test_a_slice_has_a_cost_or_latency_limit_only_if_it_sets_one(job, limits, ve
     policy = LOOSE_LATENCY | {"slices": {"refunds": limits}}
     job.write(examples(2, tag="refunds") + examples(30), migration_policy=policy)
     expect(job.run(), verdict, said)
-
-
-def test_a_report_only_job_shows_the_breach_that_policy_would_fail_on(job):
-    job.use_case("slice-budget")
-    outcome = job.run(fail_on="never", recheck="false")
-    assert (outcome.code, outcome.outputs["verdict"]) == (0, "fail")
-    assert BREACH in outcome.results[0]["reason"]
 
 
 def test_any_suite_that_the_cli_reads_can_be_sliced(job):

@@ -4,25 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from dev import ROOT
-from evalshift_action import judge
 from evalshift_ci.errors import Incomplete
-from evalshift_ci.job.inputs import Inputs, read_settings
-from evalshift_ci.results import Change, CheckRow, Comparison, Findings, Purpose, Suite
+from evalshift_ci.results import Change, CheckRow, Comparison, Purpose
 from evalshift_ci.rule import Group, History, Options, Scope, rulings
 from evalshift_ci.scores import Check, Kind, Note, Passing
+from harness.judging import gate
 
 CITES = Check("structural.regex", "cites an article", Kind.PASS_FAIL)
 JUDGE = Check("llm_judge.tone", "is as kind", Kind.PREFERENCE)
 MODELS = "m", "m"
-
-
-def gate(*comparisons, found=None, **inputs):
-    given = {name.replace("_", "-"): value for name, value in inputs.items()}
-    settings = read_settings(Inputs({"config": str(ROOT / "action.yml"), **given}))
-    findings = Findings(Suite(), comparisons=comparisons, **found or {})
-    judged = judge(findings, settings).gate
-    return judged.verdict, judged.blocks, judged.reason
 
 
 def change(size, *asks, check=CITES, scope=Scope.PROMPT, may_ask=False, **more):

@@ -26,13 +26,13 @@ from harness.scenes import (
 
 
 def test_a_small_gain_elsewhere_does_not_hide_a_net_drop(job, pull):
-    """15 of 100 lose the citation, and so come a little nearer to max_chars."""
+    """10 of 30 lose the citation, and so come a little nearer to max_chars."""
     job.provider.script = lambda call: completion(
-        "x" * 50 + ("" if "please" in call.prompt and number(call) < 15 else " [HELP-1]")
+        "x" * 50 + ("" if "please" in call.prompt and number(call) < 10 else " [HELP-1]")
     )
     both = {"structural": [*CITES["structural"], {"type": "length", "max_chars": 55}]}
-    pull.edit(examples(100), {}, REWORD, evaluators=both, migration_policy=None)
-    expect(pull.run()[0], "fail", "15 of 100 examples broke, too many to be chance")
+    pull.edit(examples(30), {}, REWORD, evaluators=both, migration_policy=None)
+    expect(pull.run()[0], "fail", "10 of 30 examples broke, too many to be chance")
 
 
 @pytest.mark.parametrize("kind", ["typo", "renamed"])

@@ -38,3 +38,5 @@ def main(environment: str, commands: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(0)  # Freeing all that was imported would take seconds.

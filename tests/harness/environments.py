@@ -5,11 +5,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from dev import ROOT
-from dev.stand_ins.world import machine_environment
+from dev.stand_ins.world import machine_environment, open_world
 from evalshift_ci.cli import install
 from evalshift_ci.cli.uv import pinned_cli_version
 from harness.scratch import replace_in
@@ -49,20 +49,22 @@ def altered(directory, forbidden=(), edits=()):
 def warm_environment():
     """An environment that reaches the real CLI through `warm_cli`."""
     real, script = installed(), Path(__file__).with_name("warm_cli.py")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as rehearsal:
         address, directory = f"{folder}/socket", Path(folder, f"cli-{PIN}")
         directory.mkdir()
-        shutil.copy(script, directory)
+        shutil.copy(script.with_name("hand_over.py"), directory)
         (directory / "address").write_text(address)
-        (directory / "warm.pth").write_text("import warm_cli; warm_cli.hand_over()\n")
+        (directory / "warm.pth").write_text("import hand_over\n")
         install.mark_complete(directory, PIN)
         command = [sys.executable, "-I", "-S", "-u", "-X", "utf8", script]
-        variables = machine_environment() | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HOME": folder}
+        endpoints = rehearsal.enter_context(open_world()).endpoints()
+        variables = machine_environment() | endpoints | {"HOME": folder}
         with subprocess.Popen(
             [*command, ROOT / "scripts", real, address], env=variables, stdout=subprocess.PIPE
         ) as server:
             try:
                 assert b"ready\n" in iter(server.stdout.readline, b"")
+                rehearsal.close()
                 yield directory
             finally:
                 server.kill()

@@ -6,6 +6,7 @@ The tests under act, of the local command and of the demo start it as users do.
 import importlib
 import os
 import sys
+from functools import partial
 from multiprocessing import forkserver, get_context
 from unittest.mock import patch
 
@@ -25,6 +26,18 @@ def start_helper(step, environment, workspace, printed, limits):
     process.daemon = True
     process.start()
     return process
+
+
+def given(result):
+    """The `limits` for a job that skips the first four stages, and publishes that result."""
+    return {
+        "evalshift_action.start_job": partial(_constant, None),
+        "evalshift_action.run_suites": partial(_constant, [result]),
+    }
+
+
+def _constant(value, *_):
+    return value
 
 
 def _run(step, environment, workspace, printed, limits):

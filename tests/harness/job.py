@@ -14,8 +14,9 @@ from dev import ROOT
 from dev.stand_ins import projects
 from dev.stand_ins.server import Reply
 from dev.stand_ins.world import read_outputs
+from evalshift_ci.results import Findings, Gate, Suite, SuiteResult, Verdict
 from harness.environments import PIN, installed
-from harness.forked import start_helper
+from harness.forked import given, start_helper
 
 CASES = ROOT / "tests" / "cases"
 QUICK_RETRIES = {
@@ -27,6 +28,12 @@ QUICK_RETRIES = {
 }
 PASSING = projects.examples(8)
 FAILING = projects.examples(8, "SHORT")  # too lopsided for a recheck
+# For tests of what becomes of a result. Only a report shows DETAIL.
+DETAIL = "the detail of a failure"
+GREEN = SuiteResult(Findings(Suite("s")), Gate(Verdict.PASS, False, "the gate passed"))
+RED = SuiteResult(
+    Findings(Suite("s"), warnings=(DETAIL,)), Gate(Verdict.FAIL, True, "the gate failed")
+)
 
 
 @dataclass
@@ -122,8 +129,8 @@ class Job:
             f"evalshift_ci.remote.transport.{name}": value for name, value in transport.items()
         }
 
-    def start(self, step="", *, env=None, event=None, **inputs):
-        """Each job is a run of its own, unless `env` says otherwise."""
+    def start(self, step="", *, env=None, event=None, result=None, **inputs):
+        """Each job is a run of its own, unless `env` says otherwise. With `result` it asks none."""
         number = next(self._attempts)
         temporary = self.folder / f"temp-{number}"
         inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
@@ -139,8 +146,8 @@ class Job:
         if self.saved:
             (temporary / "evalshift-action").mkdir(exist_ok=True)
             (temporary / "evalshift-action" / "responses").symlink_to(self.saved)
-        limits = dict(self.limits)
-        if self.cli_environment and (warm := self.cli_environment / "warm_cli.py").exists():
+        limits = self.limits | (given(result) if result else {})
+        if self.cli_environment and (warm := self.cli_environment / "hand_over.py").exists():
             limits["evalshift_ci.cli.process.HOST"] = warm
         process = start_helper(step, environment, self.workspace, temporary, limits)
         return Started(process, temporary)

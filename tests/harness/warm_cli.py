@@ -1,24 +1,14 @@
 """The real engine without its import: a server that forks it for each job.
 
-The helper finds an environment with a .pth file that calls `hand_over`, which gives the fork the
-new process's streams, environment and folder. A forked helper starts this file in place of host.py,
-whose imports it would only throw away.
+The helper finds an environment with a .pth file that imports `hand_over`. A forked helper starts
+that file in place of host.py, whose imports it would only throw away.
 """
 
-import json
+import marshal
 import os
 import socket
 import sys
 from pathlib import Path
-
-
-def hand_over():
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(Path(__file__).with_name("address").read_text())
-    socket.send_fds(connection, [b"!"], [0, 1, 2])
-    connection.sendall(json.dumps([dict(os.environ), os.getcwd()]).encode() + b"\n")
-    connection.recv(1)
-    os._exit(1)
 
 
 def run_forked(engine, connection):
@@ -32,9 +22,9 @@ def run_forked(engine, connection):
     for number, stream in enumerate(socket.recv_fds(connection, 1, 3)[1]):
         os.dup2(stream, number)
         os.close(stream)
-    environment, folder = json.loads(connection.makefile().readline())
+    environment, folder = marshal.load(connection.makefile("rb"))
     os.environ.clear()
-    os.environ.update(environment)
+    os.environb.update(environment)
     os.chdir(folder)
     # When the helper kills its CLI process, this one has to go too.
     threading.Thread(target=lambda: (connection.recv(1), os._exit(1)), daemon=True).start()
@@ -48,8 +38,8 @@ def spare_repeated_work(engine, scripts):
     from contextlib import suppress
     from functools import cache
 
-    import certifi
-    import httpx
+    import pydantic
+    import typer.main
     from evalshift_cli.analysis.statistics import stats
     from evalshift_cli.hosted.push import _put_with_retries
 
@@ -61,14 +51,40 @@ def spare_repeated_work(engine, scripts):
     # A refused upload is still tried again, but without the wait.
     _put_with_retries.__kwdefaults__["sleep"] = lambda _: None
     ssl.create_default_context = cache(ssl.create_default_context)
-    httpx.create_ssl_context()
-    ssl.create_default_context(cafile=certifi.where())
-    # pydantic builds each model when it is first used.
-    litellm = sys.modules["litellm"]
-    litellm.ModelResponse(usage=litellm.Usage()).model_dump()
-    importlib.import_module("openai.types.chat").ChatCompletion.model_rebuild()
+    importlib.import_module("httpx").create_ssl_context()
+    typer.main.get_command = cache(typer.main.get_command)
+    ours = sys.modules[type(engine).__module__]
+    ours.entry_points = cache(ours.entry_points)
     engine.command(["--version"])
-    engine.check({"prompts": []}, [{"id": "a", "tools": []}])
+    # pydantic builds each model when it is first used.
+    models = pydantic.BaseModel.__subclasses__()
+    for model in models:
+        models += model.__subclasses__()
+        if model.__module__.startswith("evalshift_cli"):
+            model.model_rebuild()
+    rehearse_calls(engine)
+
+
+def rehearse_calls(engine):
+    """A process's first call costs as much as ten later ones."""
+    import asyncio
+
+    from litellm import in_memory_llm_clients_cache
+    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
+    from litellm.litellm_core_utils.thread_pool_executor import executor
+
+    async def ask():
+        tool = {"name": "lookup", "description": "Finds it", "input_schema": {"type": "object"}}
+        for tools in [[], [tool]] * 5:
+            reply = await engine.ask("", "openai/gpt-4o", {"text": "Why?", "row": {"tools": tools}})
+            assert not reply["record"]["error"]
+        await GLOBAL_LOGGING_WORKER.flush()
+
+    asyncio.run(ask())
+    # A fork must find no connection and no thread that it does not have.
+    in_memory_llm_clients_cache.flush_cache()
+    executor.shutdown()
+    executor.__init__(executor._max_workers, executor._max_pending_tasks)
 
 
 def listen(scripts, environment, address):
@@ -95,6 +111,4 @@ def listen(scripts, environment, address):
 
 
 if __name__ == "__main__":
-    if sys.argv[2:]:
-        listen(*sys.argv[1:])
-    hand_over()
+    listen(*sys.argv[1:])

@@ -8,6 +8,7 @@ import ast
 import gc
 import inspect
 import json
+import os
 import pkgutil
 import site
 import sys
@@ -88,8 +89,9 @@ def main(environment: str, *sources: str) -> None:
             with suppress(AttributeError, ImportError):  # The contract reports it as missing.
                 fields[name] = defaults(f"evalshift_cli.{module}.{name}")
     missing = sorted({name for source in sources for name in lacking(source)})
-    print(json.dumps({"lacking": missing, "fields": fields}))
+    print(json.dumps({"lacking": missing, "fields": fields}), flush=True)
 
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    os._exit(0)  # Freeing all that was imported would take seconds.

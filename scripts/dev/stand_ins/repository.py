@@ -23,6 +23,13 @@ def git(folder: Path, *arguments: str | Path) -> str:
     return done.stdout.decode().strip()
 
 
+def _init(folder: Path, settings: str) -> None:
+    folder.mkdir(parents=True)
+    git(folder, "init", "--quiet", "--template=", "--initial-branch=main")
+    with open(folder / ".git" / "config", "a", encoding="utf-8") as config:
+        print(settings, file=config)
+
+
 @dataclass(frozen=True)
 class Repository:
     folder: Path
@@ -30,15 +37,12 @@ class Repository:
     def commit(self, files: Path, branch: str = "main") -> str:
         """Commits that folder as the whole tree. A new branch starts from main."""
         if not self.folder.exists():
-            self.folder.mkdir(parents=True)
-            git(self.folder, "init", "--quiet", "--initial-branch=main")
-            for allowed in ("allowAnySHA1InWant", "allowFilter"):
-                git(self.folder, "config", f"uploadpack.{allowed}", "true")
-        elif git(self.folder, "branch", "--list", branch):
-            git(self.folder, "switch", "--quiet", branch)
+            _init(self.folder, "[uploadpack]\nallowAnySHA1InWant\nallowFilter")
         else:
-            git(self.folder, "switch", "--quiet", "--create", branch, "main")
-        git(self.folder, "rm", "-r", "--quiet", "--ignore-unmatch", ".")
+            is_known = git(self.folder, "branch", "--list", branch)
+            start = [branch] if is_known else ["--create", branch, "main"]
+            git(self.folder, "switch", "--quiet", *start)
+            git(self.folder, "rm", "-r", "--quiet", "--ignore-unmatch", ".")
         ignore = shutil.ignore_patterns(".git", "runs")
         shutil.copytree(files, self.folder, symlinks=True, ignore=ignore, dirs_exist_ok=True)
         git(self.folder, "add", "--all")
@@ -53,9 +57,8 @@ class Repository:
 
     def check_out(self, commit: str, workspace: Path) -> None:
         shutil.rmtree(workspace, ignore_errors=True)
-        workspace.mkdir(parents=True)
-        git(workspace, "init", "--quiet")
-        git(workspace, "remote", "add", "origin", self.folder.as_uri())
+        branches = "+refs/heads/*:refs/remotes/origin/*"
+        _init(workspace, f'[remote "origin"]\nurl = {self.folder.as_uri()}\nfetch = {branches}')
         git(workspace, "fetch", "--quiet", "--depth=1", "origin", commit)
         git(workspace, "checkout", "--quiet", "--detach", commit)
 

@@ -79,6 +79,7 @@ class Server:
                 pass
 
         self._listener = _Listener(("127.0.0.1", 0), Handler)
+        self._listening = threading.Thread(target=self._listen, daemon=True)
         self.url = f"http://127.0.0.1:{self._listener.server_port}"
 
     def use_tls(self, certificate: Path, key: Path) -> None:
@@ -88,13 +89,19 @@ class Server:
         self.url = self.url.replace("http:", "https:")
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._listener.serve_forever, args=(0.02,), daemon=True).start()
+        self._listening.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        self._listener.shutdown()
+        with socket.create_connection(("127.0.0.1", self._listener.server_port)):
+            pass  # This wakes the listener, which need not poll.
+        self._listening.join()
         self._listener.server_close()
+
+    def _listen(self) -> None:
+        while not self._closing.is_set():
+            self._listener.handle_request()
 
     def answer(self, request: Request) -> Reply:
         return Reply({"message": "Not Found"}, 404)
