@@ -1,16 +1,18 @@
 import base64
 import os
 import tomllib
-import zipfile
 import zlib
 
 import pytest
 
+from bump_cli_pin import rank, unpack_imports
 from dev import ROOT
 from dev.stand_ins.world import read_outputs
+from evalshift_ci.errors import ActionError
 from evalshift_ci.job.manifest import read_manifest
 from harness.environments import OLDER_PINS, PIN
 from harness.scratch import copy_repository, run_script
+from harness.wheels import wheel
 
 OLDER = [version for version in OLDER_PINS if version != PIN][-1]
 PYTHON = read_manifest()["inputs"]["python-version"]["default"]
@@ -24,11 +26,8 @@ class Scratch:
 
     def offer(self, version, requires_python=">=3.11"):
         """Puts an empty release in a folder that replaces the package index."""
-        with zipfile.ZipFile(self.folder / f"evalshift-{version}-py3-none-any.whl", "w") as wheel:
-            info = f"evalshift-{version}.dist-info"
-            metadata = f"Name: evalshift\nVersion: {version}\nRequires-Python: {requires_python}\n"
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\n{metadata}")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\n")
+        name, content = wheel("evalshift", version, python=requires_python)
+        (self.folder / name).write_bytes(content)
         self.variables |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(self.folder)}
         self.variables["PIP_CONFIG_FILE"] = os.devnull
 
@@ -111,9 +110,15 @@ def test_it_never_downgrades_unasked(scratch, arguments):
 
 
 @pytest.mark.parametrize("version", ["latest", "9.0.0rc1", "9.*", "9.0.0 --pre", "9.0\nnew=1"])
-def test_only_a_final_version_is_accepted(scratch, version):
-    scratch.offer("9.0.0")
-    assert_stopped(scratch.bump(version), 1, "is not a final release's version")
+def test_only_a_final_version_is_accepted(version):
+    with pytest.raises(ActionError, match="is not a final release's version"):
+        rank(version)
+
+
+def test_a_bad_version_or_list_of_imports_changes_nothing(scratch):
+    scratch.offer("99.0.0")
+    assert_stopped(scratch.bump("99.*"), 1, "is not a final release's version")
+    assert_stopped(scratch.bump("99.0.0", "--imports=a.py"), 1, "relative .py paths")
 
 
 def test_an_unpublished_version_is_an_error(scratch):
@@ -138,10 +143,10 @@ def test_a_release_that_needs_a_newer_python_is_not_passed_over(scratch, require
     [b"", b"../outside.py\n", b"/root.py\n", b"a.py\nsome text\n", b"a.py\n" * 500_000, None],
     ids=["empty", "parent", "absolute", "text", "huge", "unpacked"],
 )
-def test_nothing_but_module_files_is_taken_from_the_job_that_ran_the_cli(scratch, listing):
-    scratch.offer("99.0.0")
+def test_nothing_but_module_files_is_taken_from_the_job_that_ran_the_cli(listing):
     packed = "a.py" if listing is None else base64.b64encode(zlib.compress(listing)).decode()
-    assert_stopped(scratch.bump("99.0.0", f"--imports={packed}"), 1, "relative .py paths")
+    with pytest.raises(ActionError, match=r"relative \.py paths"):
+        unpack_imports(packed)
 
 
 def test_workflows_can_ask_for_the_default_python(scratch):

@@ -1,10 +1,8 @@
 import base64
 import hashlib
-import io
 import os
 import subprocess
 import sys
-import zipfile
 from contextlib import ExitStack
 
 import pytest
@@ -14,6 +12,7 @@ from evalshift_ci.cli import install, uv
 from evalshift_ci.cli.process import Cli
 from evalshift_ci.errors import ActionError, Stop
 from harness.environments import OLDER_PINS, PIN, installed
+from harness.wheels import wheel
 
 
 def versions(directory):
@@ -37,21 +36,6 @@ def test_the_trimmed_environment_still_has_the_aws_services_that_models_need():
     command = [sys.executable, "-I", "-S", "-B", "-c", build, installed(), *services, "signin"]
     kept = subprocess.check_output(command, text=True, env={"AWS_EC2_METADATA_DISABLED": "true"})
     assert "ec2" not in kept.split()
-
-
-def wheel(name, version, requires="", files=None):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        info = f"{name}-{version}.dist-info"
-        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        archive.writestr(
-            f"{info}/METADATA", metadata + (requires and f"Requires-Dist: {requires}\n")
-        )
-        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr(f"{info}/RECORD", "")
-        for file, text in (files or {}).items():
-            archive.writestr(file, text)
-    return f"{name}-{version}-py3-none-any.whl", content.getvalue()
 
 
 @pytest.fixture(scope="session")

@@ -12,17 +12,18 @@ import pytest
 import yaml
 
 from dev import ROOT
-from dev.stand_ins.projects import MODELS, examples, write_project, write_suites
-from dev.stand_ins.provider import by_keyword, completion, refusal
+from dev.stand_ins.projects import LOOSE_LATENCY, MODELS, examples, write_project, write_suites
+from dev.stand_ins.provider import by_keyword, refusal
 from dev.stand_ins.repository import Repository, git
 from dev.stand_ins.world import machine_environment
 from evalshift_ci.cli.uv import fetch_uv
 from harness.applications import App, write_files
 from harness.environments import PIN
-from harness.pull import CITES, ONE_MODEL, prompt
+from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.reading import unfolded_lines
 from harness.scenes import BREAK, ROWS
 from harness.scratch import copy_repository
+from harness.wheels import wheel
 
 FROM_CHECKOUT = [
     *(sys.executable, "-c"),
@@ -64,33 +65,31 @@ def as_a_clone(job, pull):
     git(job.workspace, "reset", "--quiet", "main")
 
 
-def by_article(call):
-    is_cited = "help article" in call.prompt
-    return completion("It is on its way to you today." + " [HELP-12]" * is_cited)
-
-
 def test_installed_both_ways_it_gives_the_jobs_verdict(job, pull, tmp_path):
     source = Repository(tmp_path / "source")
     source.commit(copy_repository(tmp_path / "files"))
     uv = fetch_uv(tmp_path / "uv", machine_environment())
     uv.run("build", "--wheel", "--out-dir", tmp_path / "dist", source.folder)
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    (built,) = (tmp_path / "dist").glob("*.whl")
     for name in ("by-pip", "by-uv"):
         uv.run("venv", tmp_path / name)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "by-pip/bin/python"]
-    subprocess.run([*pip, "install", "--quiet", "--no-index", wheel], check=True)
+    subprocess.run([*pip, "install", "--quiet", "--no-index", built], check=True)
     uv.run("pip", "install", "--python", tmp_path / "by-uv", f"git+{source.folder.as_uri()}")
 
-    for script, base, head, name in [
-        (by_article, "prompt-break/base", "prompt-break/head", "by-pip"),
-        (by_keyword, "slice-budget", "slice-budget", "by-uv"),
+    job.provider.script = lambda call: (obedient if "cite" in call.prompt else by_keyword)(call)
+    length = {"structural": [{"type": "length", "min_chars": 5}]}
+    breaks_a_slice = examples(2, "SHORT", "refunds") + examples(8)
+    migrates = {"defaults": MODELS, "evaluators": length, "prompts": [prompt("{q}")]}
+    migrates["migration_policy"] = LOOSE_LATENCY | {
+        "slices": {"refunds": {"max_overall_regression_rate": 0.05}}
+    }
+    for name, rows, after, shared in [
+        ("by-pip", ROWS, BREAK, {}),
+        ("by-uv", breaks_a_slice, {}, migrates),
     ]:
-        job.provider.script = script
         pull.repository = Repository(tmp_path / f"origin-{name}")
-        job.use_case(base)
-        pull.set_base()
-        job.use_case(head)
-        pull.push()
+        pull.edit(rows, {}, after, **shared)
         (in_job,) = pull.run()[0].results
         (line,) = (line for line in unfolded_lines(job.comment) if line.startswith("Reproduce: "))
         _, program, *arguments = shlex.split(line)
@@ -226,7 +225,18 @@ def test_two_commands_at_once_share_one_install_and_pay_once(job, pull):
         ["--cache", "true"],
         ["--config", "other/evalshift.yaml", "--compare-base", "false"],
     )
-    started = [start_locally(job, FROM_CHECKOUT, *it, warm=False) for it in (own, own, other)]
+    # This release leads to the warm CLI, so that the install is real but small.
+    parts = {
+        name: (job.cli_environment / name).read_text()
+        for name in ("hand_over.py", "address", "warm.pth")
+    }
+    name, content = wheel("evalshift", "99.0.0", files=parts)
+    (job.folder / name).write_bytes(content)
+    program = [*FROM_CHECKOUT, "--evalshift-version", "99.0.0"]
+    started = [
+        start_locally(job, program, *it, warm=False, PIP_FIND_LINKS=str(job.folder))
+        for it in (own, own, other)
+    ]
     first, second, third = done = list(map(finish, started))
     assert (ends(first), ends(second), third.returncode) == ((1, True), (1, True), 0)
     assert sum("Installing evalshift" in it.stderr for it in done) == 1

@@ -26,7 +26,8 @@ from harness.reading import job_rows
 
 pytestmark = pytest.mark.needs("act")
 
-SNAPSHOT = '{ env | grep -v "^GITHUB_" | sort; command -v python3; python3 -P -m pip list; } > '
+PACKAGES = "import os, sys; print(*(os.listdir(it) for it in sys.path if os.path.isdir(it)))"
+SNAPSHOT = f'{{ env | grep -v "^GITHUB_" | sort; command -v python3; python3 -Pc "{PACKAGES}"; }} >'
 
 
 def gated(act, **inputs):
