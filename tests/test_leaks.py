@@ -108,7 +108,7 @@ def test_the_cli_gets_the_jobs_environment_without_what_is_ours(job, is_hosted):
         for path in Path("/proc").glob("[0-9]*"):
             try:
                 command = (path / "cmdline").read_text()
-                if "warm_cli.py" in command and str(job.folder) in command:
+                if "hand_over.py" in command and str(job.folder) in command:
                     seen.update(command=command, environment=(path / "environ").read_text())
             except OSError:
                 continue

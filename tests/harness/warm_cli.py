@@ -81,7 +81,8 @@ def rehearse_calls(engine):
         await GLOBAL_LOGGING_WORKER.flush()
 
     asyncio.run(ask())
-    # A fork must find no connection and no thread that it does not have.
+    # A fork has its own folder, and none of these connections and threads.
+    del engine._toolset_folders
     in_memory_llm_clients_cache.flush_cache()
     executor.shutdown()
     executor.__init__(executor._max_workers, executor._max_pending_tasks)
