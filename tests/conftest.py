@@ -1,6 +1,5 @@
 import os
 import shutil
-import tarfile
 
 import pytest
 from hypothesis import settings
@@ -8,8 +7,7 @@ from hypothesis import settings
 from dev.stand_ins import projects
 from dev.stand_ins.act import Act, copy_action
 from dev.stand_ins.world import open_world
-from evalshift_ci.cli import install
-from harness.environments import PIN, warm_environment
+from harness.environments import cache_environment, warm_environment
 from harness.job import PASSING, Job
 from harness.pull import Pull
 
@@ -61,7 +59,5 @@ def cold_act(world, tmp_path):
 @pytest.fixture
 def act(cold_act, warm_cli):
     """The Actions cache already holds an environment, which starts at once."""
-    cold_act.cache.mkdir(parents=True)
-    with tarfile.open(cold_act.cache / f"evalshift-cli-{install.identity(PIN)}-0", "w") as entry:
-        entry.add(warm_cli, warm_cli.name)
+    cache_environment(cold_act, warm_cli)
     return cold_act

@@ -11,8 +11,8 @@ from harness.job import CASES
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.scenes import BREAK, EXPECTS, ROUTING, ROWS, TOOL
 
-ALL_BROKE = "worse than the base: pass rate 100% → 0%; 20 of 20 examples broke"
-NO_BASE = "has no base to compare with; only 0 of 20 answers of openai/gpt-4o-mini pass"
+ALL_BROKE = "worse than the base: pass rate 100% → 0%; 10 of 10 examples broke"
+NO_BASE = "has no base to compare with; only 0 of 10 answers of openai/gpt-4o-mini pass"
 SAME = "changes nothing that the suite sends"
 
 
@@ -33,7 +33,7 @@ def result(outcome):
         ("prompt-in-rows", {}, ALL_BROKE, "Give it a new `id` to make it a new example."),
         ("renamed-variable", {}, ALL_BROKE, "prompt 'support'"),
         ("moved-config", {"config": "evals/evalshift.yaml"}, ALL_BROKE, "prompt 'support'"),
-        ("moved-suite", {"suite": "evals/s.jsonl"}, ALL_BROKE, "history of 20 examples"),
+        ("moved-suite", {"suite": "evals/s.jsonl"}, ALL_BROKE, "history of 10 examples"),
         ("no-target", {}, ALL_BROKE, "prompt 'reply'"),
         ("replaced-examples", {}, f"prompt 'support' {NO_BASE}", "min-pass-rate: 0"),
         ("renamed-prompts", {}, f"prompt 'a2' {NO_BASE}", "prompt 'b2' is new"),
@@ -42,7 +42,7 @@ def result(outcome):
 )
 def test_a_pull_request_that_breaks_every_answer_is_red(job, pull, case, inputs, reason, shown):
     job.provider.script = good_unless_broken
-    pull.use_case(case)
+    pull.use_case(case, rows=10)
     code, verdict, said = result(pull.run(**inputs)[0])
     assert (code, verdict, said[: len(reason)]) == (1, "fail", reason)
     assert shown in job.comment
@@ -54,12 +54,12 @@ def test_the_model_that_replaces_a_retired_one_must_stand_by_itself(job, pull):
     job.provider.script = lambda call: (
         completion("No.") if call.model == "gpt-4o-mini" else good_unless_broken(call)
     )
-    pull.use_case("retired-model")
+    pull.use_case("retired-model", rows=10)
     outcome, calls = pull.run()
     assert result(outcome)[:2] == (1, "fail")
     assert NO_BASE in result(outcome)[2]
     assert "the provider does not know the model" in job.comment
-    assert sum(call.model == "gpt-4o-mini" for call in calls) == 20
+    assert sum(call.model == "gpt-4o-mini" for call in calls) == 10
 
 
 def test_a_call_to_gemini_leaves_the_other_models_tool_schema_whole(job, pull):

@@ -44,17 +44,17 @@ def test_prompt_break(job, pull):
 
     job.provider.script = script
     job.keep_responses()
-    pull.use_case("prompt-break")
-    for mode, hosted, paid in (("policy", "false", 160), ("regression", "true", 0)):
+    pull.use_case("prompt-break", rows=10)
+    for mode, hosted, paid in (("policy", "false", 40), ("regression", "true", 0)):
         outcome, calls = pull.run(hosted=hosted, fail_on=mode)
         assert (len(calls), len(job.hosted.bundles)) == (paid, hosted == "true")
         assert_prompt_break_is_shown(job, outcome)
 
 
 def assert_prompt_break_is_shown(job, outcome):
-    assert (ends(outcome), outcome.outputs["regression_count"]) == ((1, "fail"), "40")
+    assert (ends(outcome), outcome.outputs["regression_count"]) == ((1, "fail"), "10")
     shown = unfolded_lines(job.comment)
-    assert "worse than the base: pass rate 100% → 0%; 40 of 40 examples broke" in shown[1]
+    assert "worse than the base: pass rate 100% → 0%; 10 of 10 examples broke" in shown[1]
     assert "- End with the help article that applies, as in [HELP-12]." in shown
     assert shown.index(r"Why: it does not match \[HELP-\d+\]") < 13
     report = Path(outcome.outputs["report_path"]).read_text(encoding="utf-8")

@@ -67,7 +67,7 @@ def test_after_a_crash_only_the_call_in_flight_is_made_again(job, crashes, verdi
     assert (outcome.outputs["verdict"], calls[4]) == (verdict, calls[5])
     assert outcome.log.count("the CLI crashed; asking again for what is missing") == 1
     if verdict == "pass":
-        assert (len(calls), len(set(calls))) == (17, 16)
+        assert (len(calls), len(set(calls))) == (11, 10)
     else:
         assert "the CLI crashed" in outcome.annotations("error")
 
@@ -84,10 +84,10 @@ def test_insights_are_bought_once_for_new_answers_and_are_billed_and_pushed(job)
     job.write(PASSING, defaults=MODELS | {"insights_model": f"openai/{WRITER}"})
     job.keep_responses()
     outcome, calls = job.paid()
-    assert [call.model for call in calls[16:]] == [WRITER]
+    assert [call.model for call in calls[10:]] == [WRITER]
     assert job.bundle["insights"]["recommendation"] == "The target holds up."
     assert "The target holds up." in page_text(outcome)
-    assert "17 live calls" in outcome.summary
+    assert "11 live calls" in outcome.summary
     assert job.paid()[1] == []
 
 

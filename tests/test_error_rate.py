@@ -32,7 +32,7 @@ def test_an_expired_key_blocks_in_every_mode_but_never(job, mode):
     outcome = job.run(fail_on=mode)
     assert (outcome.code, outcome.outputs["verdict"]) == (int(mode != "never"), "error")
     assert job.status["state"] == ("success" if mode == "never" else "error")
-    assert "could not evaluate: 8 of 8 target calls errored" in job.status["description"]
+    assert "could not evaluate: 5 of 5 target calls errored" in job.status["description"]
     assert "Replace the provider key" in job.comment
     assert job.hosted.bundles == {}
 

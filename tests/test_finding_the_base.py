@@ -16,6 +16,12 @@ ROWS = projects.examples(6)
 ALL_BROKE = "fail", "worse than the base: pass rate 100% → 0%; 6 of 6 examples broke"
 
 
+@pytest.fixture
+def pull(pull):
+    pull.depth = 1
+    return pull
+
+
 def write(folder, text, **more):
     config = {"defaults": ONE_MODEL, "evaluators": CITES, "prompts": [prompt(text)]}
     projects.write_project(folder, ROWS, **config | more)

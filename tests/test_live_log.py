@@ -12,7 +12,7 @@ def test_progress_arrives_while_the_suite_runs(job):
     release = threading.Event()
 
     def hold_the_last(call):
-        if call.prompt.endswith("7"):
+        if call.prompt.endswith("4"):
             release.wait()
         return by_keyword(call)
 
@@ -20,7 +20,7 @@ def test_progress_arrives_while_the_suite_runs(job):
     started = job.start()
     log = started.temporary / "stdout"
     try:
-        wait_until(lambda: re.search(r"Asking: 7 of 8 done, \$0\.0148 spent", log.read_text()))
+        wait_until(lambda: re.search(r"Asking: 4 of 5 done, \$0\.0085 spent", log.read_text()))
     finally:
         release.set()
-    assert "Asking: 8 of 8 done, $0.0170 spent" in started.finish().stdout
+    assert "Asking: 5 of 5 done, $0.0106 spent" in started.finish().stdout

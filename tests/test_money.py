@@ -147,9 +147,9 @@ def test_a_run_stops_within_one_call_of_its_cap(job, pull, case, tokens, calls, 
 def test_an_answer_that_holds_a_common_password_is_paid_for_once(job, pull):
     job.keep_responses()
     job.provider.script = lambda _: completion("Reset your password. [HELP-12]")
-    pull.use_case("common-password")
+    pull.use_case("common-password", rows=3)
     runs = [pull.run(env={"POSTGRES_PASSWORD": "password"}) for _ in range(2)]
     assert [(it.outputs["verdict"], len(calls)) for it, calls in runs] == [
-        ("pass", 40),
+        ("pass", 6),
         ("pass", 0),
     ]

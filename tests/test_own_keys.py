@@ -3,19 +3,15 @@
 import json
 import re
 import shutil
-import subprocess
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from dev import ROOT
-from dev.plain_cli import LAST_RUN, plain_cli
-from dev.stand_ins import hosted, projects
+from dev.stand_ins import projects
 from dev.stand_ins.provider import TARGET, completion
 from dev.stand_ins.server import Reply
-from dev.stand_ins.world import machine_environment
-from harness.environments import installed
 from harness.scenes import BREAK, ends, expect
 from harness.scratch import replace_in
 
@@ -149,37 +145,6 @@ def test_the_floor_holds_what_is_expected(tickets):
     outcome, _ = tickets.run(min_pass_rate="0.9")
     assert ends(outcome) == (1, "fail")
     assert "under the min-pass-rate of 90%: only 1 of 2 answers" in outcome.annotations("error")
-
-
-def test_a_plain_project_keeps_the_requests_and_the_hashes_of_the_plain_cli(job):
-    history = [{"role": "system", "content": "Be {kind}."}, {"role": "user", "content": "Hi"}]
-    rows = [
-        {"id": "a", "inputs": {"q": {"é": [1, True]}}, "expected": {"answer": 1}, "tools": []},
-        {"id": "b", "inputs": {"q": "b"}, "history": history, "tools": [], "tags": ["t"]},
-        {"id": "c", "inputs": {"q": "c"}, "generation_config": {"temperature": 1}, "tools": []},
-    ]
-    prompt = {"id": "reply", "detection": "manual", "content": '{{"a": 1}} {q}'}
-    job.write(rows, prompts=[prompt], suites={"wired": {"path": "./golden.jsonl"}})
-    variables = machine_environment() | job.world.endpoints()
-    variables |= {"EVALSHIFT_TOKEN": hosted.TOKEN, "GITHUB_SHA": "e" * 40, "HOME": str(job.folder)}
-    commands = [
-        (job.workspace, [*command, *selection])
-        for selection in (["--suite", "./golden.jsonl"], ["--suite-name", "wired"])
-        for command in (["all", "--yes"], ["push", LAST_RUN])
-    ]
-    subprocess.run(plain_cli(installed(), commands), env=variables, check=True)
-
-    def sent():
-        return {json.dumps(call.body, sort_keys=True) for call in job.provider.calls}
-
-    plain = sent()
-    job.provider.calls.clear()
-    job.run(suite="./golden.jsonl")
-    job.run(suite_name="wired")
-    assert (sent(), len(plain)) == (plain, 6)
-    keys = "dataset_hash", "eval_config_hash", "suite_name"
-    hashes = [[it["manifest"][key] for key in keys] for it in job.hosted.bundles.values()]
-    assert hashes[2:] == hashes[:2]
 
 
 def rubric_project(pull, after="quick {q}", **defaults):

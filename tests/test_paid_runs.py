@@ -55,9 +55,9 @@ def test_a_re_run_after_an_outage_asks_what_is_missing_and_after_a_verdict_every
     assert (outputs["verdict"], outputs["new-responses"]) == ("error", "true")
     job.provider.script = by_keyword
     outcome, calls = job.paid(env=RE_RUN)
-    assert (outcome.code, [call.model for call in calls]) == (0, [TARGET] * 8)
+    assert (outcome.code, [call.model for call in calls]) == (0, [TARGET] * 5)
     assert "Not measured: latency" in job.comment, "the two models were not timed together"
-    assert len(job.paid(env=RE_RUN | {"GITHUB_RUN_ATTEMPT": "3"})[1]) == 16
+    assert len(job.paid(env=RE_RUN | {"GITHUB_RUN_ATTEMPT": "3"})[1]) == 10
 
 
 def test_a_crashed_cli_is_resumed_without_paying_again(job):
@@ -82,10 +82,10 @@ def test_a_crashed_cli_is_resumed_without_paying_again(job):
 
 
 def test_a_run_whose_last_call_crosses_the_cap_is_judged(job):
-    job.write(PASSING, defaults=MODELS | {"max_cost_usd": 0.0169, "concurrency": 1})
+    job.write(PASSING, defaults=MODELS | {"max_cost_usd": 0.0105, "concurrency": 1})
     outcome = job.run()
     assert outcome.outputs["verdict"] == "pass"
-    assert "overshot defaults.max_cost_usd of $0.0169: it spent $0.0170" in outcome.annotations(
+    assert "overshot defaults.max_cost_usd of $0.0105: it spent $0.0106" in outcome.annotations(
         "warning"
     )
 
@@ -133,7 +133,7 @@ def test_replay_follows_the_endpoint_and_not_an_unused_input(job):
     assert job.paid()[1] == []
     with Provider() as other:
         job.run(env={"OPENAI_API_BASE": f"{other.url}/v1"})
-    assert len(other.calls) == 16
+    assert len(other.calls) == 10
 
 
 def test_a_dotenv_file_above_the_clis_folder_chooses_no_endpoint(job):
@@ -141,7 +141,7 @@ def test_a_dotenv_file_above_the_clis_folder_chooses_no_endpoint(job):
     with Provider() as other:
         (job.folder / ".env").write_text(f"OPENAI_BASE_URL={other.url}/v1\n")
         outcome, calls = job.paid(hosted="false")
-    assert (verdict(outcome), len(calls), other.calls) == ("pass", 16, [])
+    assert (verdict(outcome), len(calls), other.calls) == ("pass", 10, [])
 
 
 def test_a_changed_byte_is_a_miss_and_never_an_answer(job):

@@ -33,7 +33,7 @@ def test_a_push_lost_in_transit_is_sent_again_and_the_run_is_not(job, request_):
     job.hurry()
     job.hosted.override(request_, Reply(manner="reset"), times=2, lands=True)
     assert job.run().code == 0
-    assert (len(job.hosted.bundles), len(job.provider.calls)) == (1, 16)
+    assert (len(job.hosted.bundles), len(job.provider.calls)) == (1, 10)
 
 
 def test_a_push_that_fails_for_good_fails_the_job_and_keeps_the_verdict(job):

@@ -165,6 +165,7 @@ def test_each_prompt_is_set_against_good_answers_of_the_bases_or_must_stand_by_i
 
 @pytest.mark.parametrize("seed", range(JOBS))
 def test_the_job_is_red(job, pull, seed):
+    pull.depth = 1
     base, head = pull_request(seed)
     for side, commit in ((base, pull.set_base), (head, pull.push)):
         shutil.rmtree(job.workspace)

@@ -58,42 +58,42 @@ def test_a_second_push_pays_for_nothing_even_after_a_failure(act):
 @pytest.mark.needs("act")
 def test_on_a_push_a_second_step_replays_the_first_and_nothing_is_saved(act):
     second = act.step(fail_on="regression") | {"id": "second"}
-    assert paid_under_act(act, "push", [act.step(), second]) == 16
+    assert paid_under_act(act, "push", [act.step(), second]) == 10
     assert entries(act) == []
 
 
 def test_only_an_edited_example_is_paid_for_again(job):
-    assert paid(job) == 16
+    assert paid(job) == 10
     edited = [PASSING[0] | {"inputs": {"q": "reworded"}}, *PASSING[1:]]
     job.write(edited, migration_policy={"max_latency_increase": 9})
     assert paid(job) == 2
 
 
 def test_a_re_run_and_a_push_measure_live(job):
-    assert paid(job) == 16
-    assert paid(job, env={"GITHUB_RUN_ATTEMPT": "2"}) == 16
-    assert (paid(job, env=PUSH), paid(job, env=PUSH)) == (16, 16)
+    assert paid(job) == 10
+    assert paid(job, env={"GITHUB_RUN_ATTEMPT": "2"}) == 10
+    assert (paid(job, env=PUSH), paid(job, env=PUSH)) == (10, 10)
 
 
 def test_a_second_step_with_another_mode_replays_the_first_even_on_a_re_run(job):
     same_job = {"GITHUB_RUN_ID": "100", "GITHUB_RUN_ATTEMPT": "2"}
-    assert (paid(job, env=same_job), paid(job, env=same_job, fail_on="regression")) == (16, 0)
+    assert (paid(job, env=same_job), paid(job, env=same_job, fail_on="regression")) == (10, 0)
 
 
 @pytest.mark.parametrize("off", ["input", "config"])
 def test_caching_can_be_turned_off(job, off):
-    assert paid(job) == 16
+    assert paid(job) == 10
     job.write(PASSING, defaults=MODELS | {"cache": off != "config"})
     outcome, calls = job.paid(hosted="false", cache=str(off != "input"))
-    assert (len(calls), "new-responses" in outcome.outputs) == (16, False)
+    assert (len(calls), "new-responses" in outcome.outputs) == (10, False)
 
 
 def test_a_new_endpoint_starts_cold_though_the_home_folder_persists(job, tmp_path):
     (home := tmp_path / "home").mkdir()
-    assert paid(job, env={"HOME": str(home)}) == 16
+    assert paid(job, env={"HOME": str(home)}) == 10
     with Provider() as other:
         paid(job, env={"HOME": str(home), "OPENAI_API_BASE": f"{other.url}/v1"})
-        assert len(other.calls) == 16
+        assert len(other.calls) == 10
     assert not (home / ".evalshift").exists()
 
 
@@ -144,6 +144,6 @@ def test_a_latency_breach_of_models_timed_apart_is_timed_again_together(job):
         memo.put(key, stored | {"record": stored["record"] | {"latency_ms": 1}})
     job.provider.script = lambda call: time.sleep(0.1) or by_keyword(call)
     outcome, calls = job.paid(hosted="false")
-    assert [sum(call.model == model for call in calls) for model in (SOURCE, TARGET)] == [8, 16]
+    assert [sum(call.model == model for call in calls) for model in (SOURCE, TARGET)] == [5, 10]
     assert (outcome.code, outcome.outputs["verdict"]) == (0, "pass")
     assert "do not confirm its latency breach" in job.comment

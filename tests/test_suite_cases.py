@@ -34,7 +34,7 @@ def run_case(pull, name, model=cites, judge=None):
         return completion(judge(call) if outputs_shown(call) else model(call))
 
     pull.job.provider.script = script
-    pull.use_case(name)
+    pull.use_case(name, rows=12)
     return pull.run()
 
 
@@ -66,7 +66,7 @@ def test_the_judge_sees_the_question_and_the_reference_data(job, pull):
         return vote_for(f"It is {total(call)}.", call)
 
     outcome, calls = run_case(pull, "blind-judge", model, judge)
-    assert_red(outcome, "40 of 40 examples got worse in the judge's view")
+    assert_red(outcome, "12 of 12 examples got worse in the judge's view")
     assert all(f'{{"answer": "{total(it)}"}}' in it.prompt for it in filter(outputs_shown, calls))
     assert "the judge preferred the other answer: It is right." in job.comment
 
@@ -77,7 +77,7 @@ def test_a_judge_that_corrects_itself_means_its_last_verdict(pull):
         return f"{vote(wrong)} No, I take that back. {vote_for('HELP', call)}"
 
     outcome, _ = run_case(pull, "judge-corrects-itself", judge=judge)
-    assert_red(outcome, "40 of 40 examples got worse in the judge's view")
+    assert_red(outcome, "12 of 12 examples got worse in the judge's view")
 
 
 def test_the_judge_sees_long_japanese_inputs_whole(pull):
@@ -96,7 +96,7 @@ def test_the_judge_sees_long_japanese_inputs_whole(pull):
 
 def test_the_default_judge_is_the_one_in_the_config(pull):
     outcome, calls = run_case(pull, "default-judge", judge=lambda call: vote_for("HELP", call))
-    assert_red(outcome, "40 of 40 examples got worse in the judge's view")
+    assert_red(outcome, "12 of 12 examples got worse in the judge's view")
     assert {call.model for call in filter(outputs_shown, calls)} == {"gpt-4.1"}
 
 
@@ -108,7 +108,7 @@ def test_examples_with_the_same_two_answers_do_not_share_a_verdict(pull):
     outcome, calls = run_case(pull, "shared-verdict", model, lambda _: vote("A"))
     assert ends(outcome) == (0, "pass")
     judged = {re.findall(r"question \d+", it.prompt)[0] for it in filter(outputs_shown, calls)}
-    assert len(judged) == 40
+    assert len(judged) == 12
 
 
 def test_a_citation_in_the_thinking_does_not_count(job, pull):
@@ -116,23 +116,23 @@ def test_a_citation_in_the_thinking_does_not_count(job, pull):
         return f"\n<think>Should I add [HELP-7]?</think>{cites(call)}"
 
     outcome, _ = run_case(pull, "thinking", model)
-    assert_red(outcome, "pass rate 100% → 0%; 40 of 40 examples broke")
+    assert_red(outcome, "pass rate 100% → 0%; 12 of 12 examples broke")
     assert "Should I add" not in job.comment
 
 
 def test_double_braces_send_what_single_ones_did(pull):
     pull.job.provider.script = lambda call: completion(CITED)
-    pull.use_case("double-braces")
+    pull.use_case("double-braces", rows=12)
     outcome, calls = pull.run(min_pass_rate="1")
     assert ends(outcome) == (0, "pass")
     asked = sorted(call.prompt.splitlines()[-1] for call in calls)
-    assert asked == sorted(f"Customer: Where is parcel #{number}?" for number in range(40))
+    assert asked == sorted(f"Customer: Where is parcel #{number}?" for number in range(12))
 
 
 def test_json_in_a_prompt_is_sent_as_written(pull):
     outcome, calls = run_case(pull, "json-in-prompt")
     assert ends(outcome) == (0, "pass")
-    assert sum('like {"answer": "text", "article": "[HELP-12]"},' in c.prompt for c in calls) == 40
+    assert sum('like {"answer": "text", "article": "[HELP-12]"},' in c.prompt for c in calls) == 12
 
 
 def test_a_setting_that_the_cli_drops_costs_nothing_and_is_named(job, pull):
@@ -148,7 +148,7 @@ def as_json(call):
 
 def test_a_wrapped_schema_is_unwrapped(job, pull):
     outcome, _ = run_case(pull, "wrapped-schema", as_json)
-    assert_red(outcome, "pass rate 100% → 0%; 40 of 40 examples broke")
+    assert_red(outcome, "pass rate 100% → 0%; 12 of 12 examples broke")
     assert "'article' is a required property" in job.comment
 
 

@@ -20,7 +20,7 @@ from dev.stand_ins.github import HEAD
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, by_keyword, completion
 from evalshift_ci.cli.process import Cli
-from harness.environments import installed
+from harness.environments import cache_environment, installed
 from harness.job import PASSING, wait_until
 from harness.reading import job_rows
 
@@ -49,7 +49,7 @@ def outputs(act):
     return json.loads((act.folder / "outputs.json").read_text())
 
 
-def test_a_baseline_then_a_regression_then_its_fix(cold_act):
+def test_a_baseline_then_a_regression_then_its_fix(cold_act, warm_cli):
     act, world = cold_act, cold_act.world
     projects.write_project(act.project, examples(10, tag="billing") + examples(10, tag="refunds"))
     for steering in ("uv.toml", "pyproject.toml"):
@@ -87,6 +87,8 @@ def test_a_baseline_then_a_regression_then_its_fix(cold_act):
     (comment,) = world.github.comments
     assert "| refunds | -100 pts |" in comment["body"]
 
+    shutil.rmtree(act.cache)  # The real environment has shown all that it can.
+    cache_environment(act, warm_cli)
     world.github.head, world.provider.script = "c" * 40, by_keyword
     assert act.run(gated(act, cache="false")).returncode == 0
     assert (outputs(act)["conclusion"], outputs(act)["regression_count"]) == ("success", "0")

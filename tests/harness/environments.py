@@ -4,6 +4,7 @@ import fcntl
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -68,3 +69,10 @@ def warm_environment():
                 yield directory
             finally:
                 server.kill()
+
+
+def cache_environment(act, directory):
+    """Puts it in the Actions cache, as an earlier job would have."""
+    act.cache.mkdir(parents=True)
+    with tarfile.open(act.cache / f"evalshift-cli-{install.identity(PIN)}-0", "w") as entry:
+        entry.add(directory, directory.name)

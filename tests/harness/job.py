@@ -26,7 +26,7 @@ QUICK_RETRIES = {
     "evalshift_action.PUSH_BACKOFF_SECONDS": [0.01, 0.01],
     "evalshift_ci.remote.comments.STAGGER_SECONDS": 0.01,
 }
-PASSING = projects.examples(8)
+PASSING = projects.examples(5)  # the fewest that the CLI has a verdict on
 FAILING = projects.examples(8, "SHORT")  # too lopsided for a recheck
 # For tests of what becomes of a result. Only a report shows DETAIL.
 DETAIL = "the detail of a failure"
@@ -105,9 +105,12 @@ class Job:
     def write(self, rows, **config):
         projects.write_project(self.workspace, rows, **config)
 
-    def use_case(self, name):
+    def use_case(self, name, rows=None):
+        """With `rows`, only that many of its examples, for a case that is not about its size."""
         shutil.rmtree(self.workspace)
         shutil.copytree(CASES / name, self.workspace)
+        for suite in self.workspace.rglob("*.jsonl") if rows else ():
+            suite.write_bytes(b"".join(suite.read_bytes().splitlines(keepends=True)[:rows]))
 
     def use_own_process(self, version=PIN):
         """The CLI exactly as a job starts it, which takes some seconds."""

@@ -24,6 +24,7 @@ class Pull:
         self.job = job
         self.repository = Repository(job.folder / "origin")
         self.base = self.merge = None
+        self.depth = 2  # At 1, as on a runner, the job has to fetch the base.
         job.github.base = job.folder / "nothing"
         job.provider.script = obedient
 
@@ -38,7 +39,7 @@ class Pull:
 
     def check_out(self):
         self.merge = self.repository.merge("feature")
-        self.repository.check_out(self.merge, self.job.workspace)
+        self.repository.check_out(self.merge, self.job.workspace, self.depth)
 
     def run(self, env=None, **options):
         """The outcome and the calls."""
@@ -47,10 +48,10 @@ class Pull:
         options = {"hosted": "false", "event": event} | options
         return self.job.paid(env={"GITHUB_SHA": self.merge, **(env or {})}, **options)
 
-    def use_case(self, name):
+    def use_case(self, name, rows=None):
         """A pull request from the case's `base` folder to its `head`."""
         for side, commit in (("base", self.set_base), ("head", self.push)):
-            self.job.use_case(f"{name}/{side}")
+            self.job.use_case(f"{name}/{side}", rows)
             commit()
 
     def edit(self, rows, before, after, new_rows=None, **shared):

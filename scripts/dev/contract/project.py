@@ -10,7 +10,8 @@ from dev.stand_ins.provider import TARGET, Call, by_keyword, completion
 from dev.stand_ins.server import Reply
 from evalshift_ci.results import Suite
 
-TEXT, AGENT, EDITED = Suite(path="golden.jsonl"), Suite(name="agent"), Suite(name="edited")
+# A path is hashed as it was typed, so this one is not in its shortest form.
+TEXT, AGENT, EDITED = Suite(path="./golden.jsonl"), Suite(name="agent"), Suite(name="edited")
 JUDGE, WRITER = "gpt-4.1", "gpt-4.1-mini"
 TOOLS = [
     {"name": name, "description": name, "input_schema": {"type": "object"}}
@@ -50,7 +51,7 @@ def _saved_toolset(folder: Path, tools: list[Any]) -> str:
 def _rows(kinds: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
     """A word in capitals trips the target. The ids are not in order."""
     return [
-        {"id": kind, "inputs": {"q": f"<{kind}> {{é}}\n", "n": [1, None]}, **fields}
+        {"id": kind, "inputs": {"q": f"<{kind}> {{é}}\n", "n": {"é": [1, True, None]}}, **fields}
         for kind, fields in kinds.items()
     ]
 
@@ -127,7 +128,7 @@ def write(folder: Path, has_invariants: bool, edited_word: str) -> None:
         evaluators=of_text,
         migration_policy={**projects.LOOSE_LATENCY, "slices": {"a": {}}},
         suites={
-            AGENT.name: {"path": "agent.jsonl", "evaluators": of_tools},
+            AGENT.name: {"path": "./agent.jsonl", "evaluators": of_tools},
             EDITED.name: {
                 "path": "edited.jsonl",
                 "evaluators": dict.fromkeys(of_text) | {"structural": [length]},
