@@ -37,6 +37,8 @@ def main(pytest_arguments: list[str]) -> int:
     except ActionError as error:
         print(f"error: {error.explanation}", file=sys.stderr)
         return 1
+    # Each of the tests' many processes would otherwise compile the tools and the helper anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     checks = [
         ["ruff", "check", "--quiet"],
         ["ruff", "format", "--check", "--quiet"],

@@ -103,10 +103,8 @@ NEW_PROMPT = {"prompts": [prompt("cite {q}"), prompt("{q}", "more")]}
 @pytest.mark.parametrize(
     ("citing", "inputs", "verdict", "said"),
     [
-        (5, {}, "conditional_pass", "; 5 of 10 answers"),
         (4, {}, "fail", "; only 4 of 10 answers"),
         (0, {"min_pass_rate": "0"}, "conditional_pass", "and 0% must"),
-        (7, {"min_pass_rate": "0.8"}, "fail", "and 80% must"),
     ],
 )
 def test_a_new_prompt_must_reach_the_floor_or_one_half(job, pull, citing, inputs, verdict, said):

@@ -102,6 +102,7 @@ def test_404_goes_on_when_the_push_may_create_the_project(job):
     ids=["405", "503", "422", "html", "cut", "timeout"],
 )
 def test_no_usable_answer_warns_and_goes_on(job, reply, reason):
+    job.write(PASSING[:1])
     job.hurry(ATTEMPT_SECONDS=1, REQUEST_SECONDS=1.5)
     job.hosted.override("preflight", reply)
     outcome = job.run()

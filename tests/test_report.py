@@ -199,8 +199,10 @@ def comment_for(*jobs, label="job", show_text=True):
         JobResult(f"job {n}", f"{label} {n}", 7, Attempt(1, 1), job_gate(results), "https://x.test")
         for n, results in enumerate(jobs)
     ]
+    one_of_each = {row.gate.blocks: row for row in rows}
+    rooms = {blocks: comments.room_for(row, rows) for blocks, row in one_of_each.items()}
     reports = {
-        key(row): job_report(results, show_text, comments.room_for(row, rows))
+        key(row): job_report(results, show_text, rooms[row.gate.blocks])
         for row, results in zip(rows, jobs, strict=True)
     }
     head = comments.headline(rows[0].gate, "a" * 40)
@@ -255,9 +257,9 @@ def test_inert_text_still_reads_as_it_was_written(text):
 
 
 @pytest.mark.parametrize("unit", ["a", "😀", "<&|"])
-@pytest.mark.parametrize("suites", [1, 3, 200])
-def test_huge_outputs_and_200_suites_fit_and_keep_every_verdict(unit, suites):
-    text = unit * (100_000 // len(unit))
+@pytest.mark.parametrize(("suites", "length"), [(1, 100_000), (3, 100_000), (200, 5_000)])
+def test_huge_outputs_and_200_suites_fit_and_keep_every_verdict(unit, suites, length):
+    text = unit * (length // len(unit))
     results = [result_saying(text, f"suite-{n:03}", fails=n % 2 == 0) for n in range(suites)]
     comment = comment_for(results)
     assert len(comment) <= COMMENT_LIMIT

@@ -21,7 +21,6 @@ def three(job):
 
 
 def test_three_suites_with_the_middle_one_failing(three):
-    three.use_own_process()
     three.diff_says(2)
     outcome = three.run(suite_name="*")
     first, middle, last = outcome.results

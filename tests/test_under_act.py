@@ -20,7 +20,7 @@ from dev.stand_ins.github import HEAD
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, by_keyword, completion
 from evalshift_ci.cli.process import Cli
-from harness.environments import cache_environment, installed
+from harness.environments import cache_environment
 from harness.job import PASSING, wait_until
 from harness.reading import job_rows
 
@@ -99,7 +99,7 @@ def test_a_baseline_then_a_regression_then_its_fix(cold_act, warm_cli):
 
 
 @pytest.mark.needs("git")
-def test_from_an_archive_in_a_path_with_spaces(act):
+def test_from_an_archive_in_a_path_with_spaces(act, warm_cli):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     shutil.rmtree(act.action)
@@ -113,9 +113,9 @@ def test_from_an_archive_in_a_path_with_spaces(act):
 
     # act runs a copy, in a folder of its own that may hold no space, so run one step in place too.
     temporary = act.folder / "a temporary folder"
-    env = act.world.job_environment(temporary, {"evalshift-version": "0.14.0"})
+    env = act.world.job_environment(temporary, {})
     (temporary / "evalshift-action").mkdir()
-    (temporary / "evalshift-action" / "cli-0.14.0").symlink_to(installed("0.14.0"))
+    (temporary / "evalshift-action" / warm_cli.name).symlink_to(warm_cli)
     env |= {"GITHUB_ACTION_PATH": str(act.action), "EVALSHIFT_ACTION_PYTHON": sys.executable}
     steps = yaml.safe_load((act.action / "action.yml").read_text())["runs"]["steps"]
     (script,) = (step["run"] for step in steps if step.get("id") == "run")
