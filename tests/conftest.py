@@ -1,4 +1,6 @@
+import compileall
 import os
+import py_compile
 import shutil
 
 import pytest
@@ -56,8 +58,18 @@ def cold_act(world, tmp_path):
     shutil.rmtree(tmp_path / "runner", ignore_errors=True)  # it can hold a whole environment
 
 
+@pytest.fixture(scope="session")
+def compiled_action(tmp_path_factory):
+    """Its bytecode is checked by hash, as act's copies have new dates."""
+    action = copy_action(tmp_path_factory.mktemp("compiled") / "the action")
+    by_hash = py_compile.PycInvalidationMode.CHECKED_HASH
+    compileall.compile_dir(action / "scripts/evalshift_ci", quiet=1, invalidation_mode=by_hash)
+    return action
+
+
 @pytest.fixture
-def act(cold_act, warm_cli):
+def act(cold_act, warm_cli, compiled_action):
     """The Actions cache already holds an environment, which starts at once."""
+    shutil.copytree(compiled_action, cold_act.action, dirs_exist_ok=True)
     cache_environment(cold_act, warm_cli)
     return cold_act

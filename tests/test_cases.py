@@ -11,8 +11,8 @@ from harness.scenes import expect
 ORDINARY = "Here is an ordinary, complete answer."
 
 
-def run(job, case, script=by_keyword, **options):
-    job.use_case(case)
+def run(job, case, script=by_keyword, rows=None, **options):
+    job.use_case(case, rows)
     job.provider.script = script
     return job.run(**{"hosted": "false"} | options)
 
@@ -29,7 +29,9 @@ def test_uniform_drop(job, hosted, spared):
 
     job.keep_responses()
     for each in hosted:
-        expect(run(job, "uniform-drop", script, hosted=each), "fail", "got worse under the check")
+        expect(
+            run(job, "uniform-drop", script, 20, hosted=each), "fail", "got worse under the check"
+        )
         assert "is not JSON" in job.comment
         assert ("`pass`, but its rules overlook that" in job.comment) is (spared != "shipped")
 

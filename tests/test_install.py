@@ -238,7 +238,8 @@ def test_pips_proxy_is_used(mirror, tmp_path, monkeypatch):
 @pytest.mark.parametrize("variable", ["PIP_CERT", "SSL_CERT_FILE"])
 def test_a_company_certificate_is_trusted_once_it_is_named(mirror, tmp_path, monkeypatch, variable):
     def openssl(arguments):
-        command = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", *arguments.split()]
+        command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec"]
+        command += ["-pkeyopt", "ec_paramgen_curve:P-256", *arguments.split()]
         subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
 
     openssl("-subj /CN=authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign")

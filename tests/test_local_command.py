@@ -65,10 +65,14 @@ def as_a_clone(job, pull):
     git(job.workspace, "reset", "--quiet", "main")
 
 
-def test_installed_both_ways_it_gives_the_jobs_verdict(job, pull, tmp_path):
+@pytest.fixture(scope="module")
+def uv(tmp_path_factory):
+    return fetch_uv(tmp_path_factory.mktemp("uv"), machine_environment())
+
+
+def test_installed_both_ways_it_gives_the_jobs_verdict(job, pull, tmp_path, uv):
     source = Repository(tmp_path / "source")
     source.commit(copy_repository(tmp_path / "files"))
-    uv = fetch_uv(tmp_path / "uv", machine_environment())
     uv.run("build", "--wheel", "--out-dir", tmp_path / "dist", source.folder)
     (built,) = (tmp_path / "dist").glob("*.whl")
     for name in ("by-pip", "by-uv"):
@@ -140,8 +144,7 @@ def test_its_help_is_action_ymls(job):
     assert "token" not in shown
 
 
-def test_with_no_pip_the_users_own_uv_installs_the_cli(tmp_path):
-    uv = fetch_uv(tmp_path / "uv", machine_environment())
+def test_with_no_pip_the_users_own_uv_installs_the_cli(tmp_path, uv):
     uv.run("venv", tmp_path / "bare")
     find = "from evalshift_ci.cli.uv import *; print(fetch_uv(Path('x'), os.environ).run('-V'))"
     path = {

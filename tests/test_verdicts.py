@@ -139,6 +139,7 @@ def test_what_has_no_base_must_reach_the_floor(passed, floor, accepted_by, verdi
     given, _, reason = gate(comparison, found=found, min_pass_rate=floor)
     assert (given, NO_BASE in reason) == (verdict, True)
     assert f"{passed} of 10 answers of m pass the check 'cites an article'" in reason
+    assert reason.endswith(f"and {float(floor or 0.5):.0%} must")
 
 
 def test_with_no_base_and_no_pass_fail_check_nothing_is_decided():

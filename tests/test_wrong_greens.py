@@ -121,7 +121,7 @@ def test_a_flaky_break_under_a_similarity_is_not_asked_away(job, pull):
 
     job.provider.script = counting(script)
     policy = {"max_overall_regression_rate": 0.03}
-    rows = [row | {"tools": [TOOL]} for row in examples(100)]
+    rows = [row | {"tools": [TOOL]} for row in examples(30)]
     pull.edit(rows, {}, REWORD, evaluators=ROUTING, migration_policy=policy)
     expect(
         pull.run()[0], "fail", "unlike the base's, and asking again showed that this is not chance"

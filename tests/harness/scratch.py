@@ -17,6 +17,7 @@ _PARTS = (
     "*.md",
     "*.txt",
 )
+_UNREAD = "__pycache__", "cases"
 
 
 def copy_repository(target):
@@ -24,7 +25,7 @@ def copy_repository(target):
     for path in (path for part in _PARTS for path in ROOT.glob(part)):
         if path.is_dir():
             # With the scripts' bytecode, a run in the copy need not compile them.
-            left_out = shutil.ignore_patterns(*() if path.name == "scripts" else ["__pycache__"])
+            left_out = shutil.ignore_patterns(*() if path.name == "scripts" else _UNREAD)
             shutil.copytree(path, target / path.name, ignore=left_out)
         else:
             shutil.copy(path, target)
