@@ -47,8 +47,9 @@ inputs:
     default: ""
   python-version:
     description: >-
-      Python for the action and the CLI, 3.11 to 3.14. The job's own Python is not changed.
-    default: "3.12"
+      Python for the action and the CLI, which need 3.14. A value from 3.11 to 3.13 gets 3.14. The
+      job's own Python is not changed.
+    default: "3.14"
   fail-on:
     description: >-
       What fails the job: `policy`, `regression`, `any-slice-regression` or `never`.
@@ -180,7 +181,10 @@ runs:
       id: python
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
       with:
-        python-version: ${{ inputs.python-version }}
+        # This Python is the action's alone, so a newer one changes nothing for the job.
+        python-version: >-
+          ${{ (startsWith(inputs.python-version, '3.11') || startsWith(inputs.python-version, '3.12')
+          || startsWith(inputs.python-version, '3.13')) && '3.14' || inputs.python-version }}
         update-environment: false
 
     # A composite action passes no input by itself, and its file may hold no YAML anchors,

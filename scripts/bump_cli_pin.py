@@ -57,7 +57,7 @@ def rank(version: str) -> tuple[int, ...]:
     return tuple(map(int, found.groups("0")))
 
 
-def _dry_install(requirement: str, *options: str) -> "subprocess.CompletedProcess[str]":
+def _dry_install(requirement: str, *options: str) -> subprocess.CompletedProcess[str]:
     """Wheels only, as reading a source archive's metadata would run its code."""
     command = [sys.executable, "-m", "pip", "install", "--dry-run", "--quiet", "--no-deps"]
     command += ["--only-binary=:all:", "--disable-pip-version-check", "--report=-", *options]
@@ -80,22 +80,15 @@ def look_up(version: str) -> Fields:
 
 
 def check_python(release: Fields) -> None:
-    supported = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]["requires-python"]
-    (oldest,) = re.findall(r">=([\d.]+)", supported)
-    pythons = {
-        "the default of 'python-version' in action.yml": default_of("python-version"),
-        "the oldest Python that the action and its locks support": oldest,
-    }
-    version = release.raw("version")
-    for role, python in pythons.items():
-        done = _dry_install(f"evalshift=={version}", f"--python-version={python}")
-        if done.returncode:
-            raise ActionError(
-                f"evalshift {version} requires Python {release.raw('requires_python')}, and pip "
-                f"cannot install it on {python}",
-                f"Raise {role} by hand, then bump again.",
-                redact(done.stderr.strip()),
-            )
+    version, python = release.raw("version"), default_of("python-version")
+    done = _dry_install(f"evalshift=={version}", f"--python-version={python}")
+    if done.returncode:
+        raise ActionError(
+            f"evalshift {version} requires Python {release.raw('requires_python')}, and pip "
+            f"cannot install it on {python}",
+            "Raise the default of 'python-version' and .python-version by hand, then bump again.",
+            redact(done.stderr.strip()),
+        )
 
 
 def choose(asked: str, pin: str, allow_downgrade: bool) -> str:
@@ -123,7 +116,7 @@ def unpack_imports(packed: str) -> bytes:
     inflater = zlib.decompressobj()
     try:
         listing = inflater.decompress(base64.b64decode(packed, validate=True), MAX_IMPORTS_BYTES)
-    except (ValueError, zlib.error):
+    except ValueError, zlib.error:
         listing = b""
     if not (inflater.eof and _MODULE_FILES.fullmatch(listing)):
         raise ActionError(
@@ -181,16 +174,13 @@ def main() -> int:
     parser.add_argument("version", nargs="?", default="", help="the newest if left out")
     parser.add_argument("--allow-downgrade", action="store_true", help="accept an older VERSION")
     jobs = parser.add_argument_group("for workflows, whose jobs share no files")
-    jobs.add_argument("--default-python", action="store_true", help="only output that default")
     jobs.add_argument("--lock", metavar="SHA256", help="fail unless the new lock has this digest")
     jobs.add_argument("--pack-imports", action="store_true", help="only output cli-imports.txt")
     jobs.add_argument("--imports", metavar="PACKED", help="write that output to cli-imports.txt")
     arguments = parser.parse_args()
     runner.connect(os.environ)
     try:
-        if arguments.default_python:
-            runner.set_outputs({"python": default_of("python-version")})
-        elif arguments.pack_imports:
+        if arguments.pack_imports:
             runner.set_outputs({"imports": pack_imports()})
         else:
             bump(arguments.version, arguments.allow_downgrade, arguments.lock, arguments.imports)

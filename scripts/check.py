@@ -9,7 +9,8 @@ import tempfile
 from pathlib import Path
 
 from dev import ROOT
-from evalshift_ci.cli.uv import fetch_uv
+from evalshift_ci.cli.install import check_python
+from evalshift_ci.cli.uv import fetch_uv, pinned_cli_version
 from evalshift_ci.errors import ActionError
 
 TOOLS_LOCK = ROOT / "scripts" / "dev" / "locks" / "tools.txt"
@@ -33,6 +34,7 @@ def tools_folder() -> Path:
 
 def main(pytest_arguments: list[str]) -> int:
     try:
+        check_python(pinned_cli_version(), is_local=True)
         os.environ["PATH"] = f"{tools_folder()}{os.pathsep}{os.environ['PATH']}"
     except ActionError as error:
         print(f"error: {error.explanation}", file=sys.stderr)

@@ -5,7 +5,7 @@
 python=${EVALSHIFT_ACTION_PYTHON:-}
 too_old=3
 # A build for another system can start and still lack the libraries behind these modules.
-probe="import sys, _ssl, zlib; sys.exit($too_old * (sys.version_info < (3, 11)))"
+probe="import sys, _ssl, zlib; sys.exit($too_old * (sys.version_info < (3, 14)))"
 
 usable() { [[ -n $1 ]] && "$1" -I -S -c "$probe" 2>/dev/null; }
 
@@ -29,13 +29,13 @@ if ((status == 0)); then
 elif [[ -z $python ]] || ((status == too_old)); then
   python=python3 # the runner's own will do for reporting that ours is missing
   if [[ $1 != abandon ]] || ! usable "$python"; then
-    stop "no Python 3.11 or later was set up; check 'python-version'"
+    stop "no Python 3.14 or later was set up; check 'python-version'"
   fi
 else
   # In a container job, setup-python gives a build for the host's C library.
   python=python3
   usable "$python" || stop "the Python that was set up does not start here, and there is no \
-python3 of 3.11 or later on PATH. In a container job, use an image that has one, with pip."
+python3 of 3.14 on PATH. In a container job, use an image that has one, with pip."
   if [[ $1 == prepare ]]; then
     echo "The Python that was set up does not start here; using $(command -v "$python")"
   fi

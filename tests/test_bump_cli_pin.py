@@ -9,13 +9,11 @@ from bump_cli_pin import rank, unpack_imports
 from dev import ROOT
 from dev.stand_ins.world import read_outputs
 from evalshift_ci.errors import ActionError
-from evalshift_ci.job.manifest import read_manifest
 from harness.environments import OLDER_PINS, PIN
 from harness.scratch import copy_repository, run_script
 from harness.wheels import wheel
 
 OLDER = [version for version in OLDER_PINS if version != PIN][-1]
-PYTHON = read_manifest()["inputs"]["python-version"]["default"]
 
 
 class Scratch:
@@ -126,16 +124,12 @@ def test_an_unpublished_version_is_an_error(scratch):
     assert_stopped(scratch.bump("99.0.0"), 1, "pip found no wheel for evalshift==99.0.0")
 
 
-@pytest.mark.parametrize(
-    ("requires", "fix"),
-    [(">=3.99", "Raise the default of 'python-version'"), (f">={PYTHON}", "Raise the oldest")],
-)
-def test_a_release_that_needs_a_newer_python_is_not_passed_over(scratch, requires, fix):
+def test_a_release_that_needs_a_newer_python_is_not_passed_over(scratch):
     scratch.offer(PIN)
-    scratch.offer("99.0.0", requires)
+    scratch.offer("99.0.0", ">=3.99")
     done = scratch.bump()
-    assert_stopped(done, 1, f"evalshift 99.0.0 requires Python {requires}")
-    assert fix in done.stdout
+    assert_stopped(done, 1, "evalshift 99.0.0 requires Python >=3.99")
+    assert "Raise the default of 'python-version'" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -147,8 +141,3 @@ def test_nothing_but_module_files_is_taken_from_the_job_that_ran_the_cli(listing
     packed = "a.py" if listing is None else base64.b64encode(zlib.compress(listing)).decode()
     with pytest.raises(ActionError, match=r"relative \.py paths"):
         unpack_imports(packed)
-
-
-def test_workflows_can_ask_for_the_default_python(scratch):
-    done = scratch.bump("--default-python")
-    assert (done.outputs, done.changed) == ({"python": PYTHON}, set())

@@ -373,3 +373,12 @@ def test_a_schemas_field_is_named(job, pull):
     pull.edit(ROWS, {}, BREAK, evaluators=evaluators)
     pull.run()
     assert 'Why: it breaks s.json: at $.a, it fails type: "integer"' in unfolded_lines(job.comment)
+
+
+def test_an_answer_nested_past_pythons_recursion_limit_is_only_a_wrong_one(job, pull):
+    nested = "[" * 5000 + "]" * 5000
+    job.provider.script = lambda call: completion("{}" if "cite" in call.prompt else nested)
+    (job.workspace / "s.json").write_text('{"type": "object"}')
+    evaluators = {"structural": [{"type": "json_schema", "schema_path": "s.json"}]}
+    pull.edit(ROWS[:2], {}, BREAK, evaluators=evaluators)
+    expect(pull.run(hosted="true")[0], "fail", "2 of 2 examples broke")

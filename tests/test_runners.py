@@ -12,6 +12,7 @@ import pytest
 from dev import ROOT
 from evalshift_ci.cli import install
 from evalshift_ci.errors import Stop
+from evalshift_ci.job.manifest import read_manifest
 from harness.environments import PIN, installed
 
 DOES_NOT_START = "echo 'GLIBC_2.38 not found' >&2; exit 1"
@@ -44,29 +45,29 @@ def launch(tmp_path):
 
 
 def test_the_jobs_own_libraries_are_kept_for_its_commands(launch):
-    python = python_of((3, 12)).replace("{LD_LIBRARY_PATH-", "{EVALSHIFT_ACTION_JOB_LIBRARIES-")
+    python = python_of((3, 14)).replace("{LD_LIBRARY_PATH-", "{EVALSHIFT_ACTION_JOB_LIBRARIES-")
     assert launch(python, None, LD_LIBRARY_PATH="/cuda") == (0, "ran set-up/bin/python with /cuda")
 
 
 def test_the_python_that_was_set_up_comes_first_with_its_libraries(launch):
-    ran = launch(python_of((3, 12)), python_of((3, 13)))
+    ran = launch(python_of((3, 14)), python_of((3, 14)))
     assert ran == (0, "ran set-up/bin/python with set-up/lib")
 
 
 @pytest.mark.parametrize("set_up", [DOES_NOT_START, None], ids=["other-libc", "not-mounted"])
 def test_a_container_runs_its_own_python_without_the_hosts_libraries(launch, set_up):
-    assert launch(set_up, python_of((3, 11))) == (0, "ran own/python3 with nothing")
+    assert launch(set_up, python_of((3, 14))) == (0, "ran own/python3 with nothing")
 
 
-@pytest.mark.parametrize("own", [python_of((3, 10)), None], ids=["too-old", "none"])
+@pytest.mark.parametrize("own", [python_of((3, 13)), None], ids=["too-old", "none"])
 def test_a_container_with_no_usable_python_is_told_what_its_image_needs(launch, own):
     code, said = launch(DOES_NOT_START, own)
     assert code == 1
-    assert re.match(r"::error .*does not start here.* no python3 of 3\.11 .*image", said)
+    assert re.match(r"::error .*does not start here.* no python3 of 3\.14 .*image", said)
 
 
 def test_a_python_version_that_is_too_old_is_replaced_only_to_report_it(launch):
-    pythons = python_of((3, 10)), python_of((3, 12))
+    pythons = python_of((3, 13)), python_of((3, 14))
     code, said = launch(*pythons)
     assert (code, said.endswith("check 'python-version'")) == (1, True)
     assert launch(*pythons, "abandon") == (0, "ran own/python3 with nothing")
@@ -75,7 +76,7 @@ def test_a_python_version_that_is_too_old_is_replaced_only_to_report_it(launch):
 @pytest.mark.parametrize(
     ("owner", "name", "value", "reason"),
     [
-        (sys, "version_info", (3, 15, 0), r"on Python 3\.15: it needs CPython 3\.11 to 3\.14"),
+        (sys, "version_info", (3, 15, 0), r"on Python 3\.15: it needs CPython 3\.14"),
         (sys.implementation, "name", "pypy", "on pypy"),
         (sysconfig, "get_config_var", {"Py_GIL_DISABLED": 1}.get, "free-threaded"),
         (sysconfig, "get_platform", lambda: "win-arm64", "Windows on ARM"),
@@ -89,6 +90,14 @@ def test_a_python_that_cannot_install_the_lock_stops_at_once(
     install.check_python("99.0.0")
     with pytest.raises(Stop, match=reason):
         install.check_python(PIN)
+
+
+def test_every_file_names_the_python_that_the_lock_needs():
+    python = ".".join(map(str, install.NEWEST_PYTHON))
+    assert (ROOT / ".python-version").read_text() == f"{python}\n"
+    assert read_manifest()["inputs"]["python-version"]["default"] == python
+    assert f'requires-python = ">={python},' in (ROOT / "pyproject.toml").read_text()
+    assert f"< {install.NEWEST_PYTHON}" in (ROOT / "scripts/launch.sh").read_text()
 
 
 def test_no_locked_package_rules_out_the_newest_python():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -161,6 +162,15 @@ def test_a_skip_ends_before_any_cache_or_install(cold_act):
     assert (outputs(cold_act)["verdict"], outputs(cold_act)["regression_count"]) == ("skipped", "0")
     assert "Run Main Restore the CLI" not in done.stdout
     assert not cold_act.cache.exists()
+
+
+def test_a_workflow_that_names_an_older_python_gets_the_one_that_the_action_needs(act):
+    act.world.github.files = [{"filename": "README.md"}]
+    named = "3.11", "3.12.4", "3.13", "3.14.2"
+    steps = [act.step(paths="a", python_version=it) | {"id": f"s{n}"} for n, it in enumerate(named)]
+    done = act.run(workflow(steps))
+    assert done.returncode == 0, done.stdout
+    assert re.findall(r"Asked for Python ([\d.]+)\.", done.stdout) == [*["3.14"] * 3, "3.14.2"]
 
 
 def test_a_python_that_cannot_be_set_up_is_reported(act):

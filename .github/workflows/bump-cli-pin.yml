@@ -21,7 +21,6 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 10
     outputs:
-      python: ${{ steps.defaults.outputs.python }}
       old: ${{ steps.bump.outputs.old }}
       new: ${{ steps.bump.outputs.new }}
       lock: ${{ steps.bump.outputs.lock }}
@@ -29,11 +28,9 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - id: defaults
-        run: python3 scripts/bump_cli_pin.py --default-python
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: ${{ steps.defaults.outputs.python }}
+          python-version-file: .python-version
       - id: bump
         env:
           VERSION: ${{ inputs.version || github.event.client_payload.version }}
@@ -54,7 +51,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: ${{ needs.choose.outputs.python }}
+          python-version-file: .python-version
       - env:
           VERSION: ${{ needs.choose.outputs.new }}
           LOCK: ${{ needs.choose.outputs.lock }}
@@ -78,7 +75,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: ${{ needs.choose.outputs.python }}
+          python-version-file: .python-version
       - env:
           VERSION: ${{ needs.choose.outputs.new }}
           LOCK: ${{ needs.choose.outputs.lock }}

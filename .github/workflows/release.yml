@@ -20,6 +20,9 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: true # the script pushes with them
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version-file: .python-version
       - run: python3 scripts/dev release
         env:
           GITHUB_TOKEN: ${{ github.token }}

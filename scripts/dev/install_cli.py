@@ -19,7 +19,7 @@ def main(directory: str, version: str = "", *extras: str) -> int:
         print(f"error: {directory} is not empty; name a new folder", file=sys.stderr)
         return 1
     try:
-        install.check_python(version)
+        install.check_python(version, is_local=True)
         install.install(Path(directory), version, os.environ, extras)
     except ActionError as error:
         runner.log(f"error: {error.explanation}")

@@ -35,7 +35,7 @@ _TRACE = (
 def write_lock(uv: Uv, name: str, requirements: list[str], upgrade: bool) -> None:
     wanted = uv.folder / f"{name}.in"
     wanted.write_text("\n".join(requirements), encoding="utf-8")
-    options = ["--universal", "--python-version=3.11", "--generate-hashes"]
+    options = ["--universal", "--python-version=3.14", "--generate-hashes"]
     options += ["--no-header", "--no-annotate", *(["--upgrade"] if upgrade else [])]
     folder = LOCKS if name in ("uv", "cli") else Path(__file__).with_name("locks")
     uv.pip("compile", *options, wanted, "--output-file", folder / f"{name}.txt")

@@ -16,7 +16,7 @@ class Fields:
     def __contains__(self, key: str) -> bool:
         return key in self.values
 
-    def __getitem__(self, key: str) -> "Fields":
+    def __getitem__(self, key: str) -> Fields:
         return Fields(self.values.get(key))
 
     def raw(self, key: str) -> str:
@@ -51,7 +51,7 @@ class Fields:
         value = self.values.get(key)
         return value if isinstance(value, list) else []
 
-    def objects(self, key: str) -> list["Fields"]:
+    def objects(self, key: str) -> list[Fields]:
         return [Fields(item) for item in self.sequence(key)]
 
     def strings(self, key: str) -> list[str]:

@@ -131,7 +131,7 @@ class Decision:
     budgets: tuple[Budget, ...] = ()
     blocking: tuple[BlockingRegression, ...] = ()
     differs: str = ""  # why the action's verdict is another
-    instead: "Decision | None" = None  # what is left of it without the rows that were cleared
+    instead: Decision | None = None  # what is left of it without the rows that were cleared
 
     @property
     def ungated(self) -> bool:
@@ -180,7 +180,7 @@ class Spend:
     replayed_usd: float = 0.0
     commands: int = 0  # runs of an application, whose cost is not known
 
-    def __add__(self, other: "Spend") -> "Spend":
+    def __add__(self, other: Spend) -> Spend:
         return Spend(*(value + vars(other)[name] for name, value in vars(self).items()))
 
 

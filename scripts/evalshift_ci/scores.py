@@ -43,7 +43,7 @@ class Answer:
         ours = {Fault.CUT_OFF: "output truncated", Fault.EMPTY: "empty answer"}
         return str(self.record.get("error") or (self.fault and ours.get(self.fault)) or "")
 
-    def says_the_same(self, other: "Answer") -> bool:
+    def says_the_same(self, other: Answer) -> bool:
         mine, theirs = (
             (answer.text, [(call["tool_name"], call["arguments"]) for call in answer.tool_calls])
             for answer in (self, other)
@@ -110,7 +110,7 @@ class Score:
         return self.direction > 0 and self.check.excuses_difference and not self.is_by_position
 
     @classmethod
-    def of(cls, check: Check, before: float, after: float, reason: Note) -> "Score":
+    def of(cls, check: Check, before: float, after: float, reason: Note) -> Score:
         direction = int(after - before > 1e-9) - int(before - after > 1e-9)
         return cls(check, before, after, direction, reason)
 

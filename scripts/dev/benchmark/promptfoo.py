@@ -29,7 +29,7 @@ from dev.stand_ins.world import PROVIDER_KEY, machine_environment
 from evalshift_ci.render.markdown import table
 
 VERSION = "0.126.0"
-LEAST_NODE = (22, 22)
+LEAST_NODE = 26
 METHOD = (
     f"promptfoo {VERSION}'s `eval` and the helper's two steps take turns, with two models, one "
     f"length check and concurrency {CONCURRENCY}. The helper also reads the base and writes its "
@@ -66,8 +66,8 @@ print("That takes", len(question), "days.")
 def what_is_missing(installed: Path | None) -> str:
     node = shutil.which("node")
     said = subprocess.check_output([node, "--version"], text=True) if node else "v0.0"
-    if tuple(map(int, said[1:].split(".")[:2])) < LEAST_NODE:
-        return "promptfoo needs Node {}.{} or later on PATH".format(*LEAST_NODE)
+    if int(said[1:].partition(".")[0]) < LEAST_NODE:
+        return f"promptfoo needs Node {LEAST_NODE} or later on PATH"
     if installed is None:
         return "" if shutil.which("npm") else "promptfoo needs npm on PATH, or --promptfoo"
     package = installed / "node_modules" / "promptfoo" / "package.json"

@@ -54,7 +54,7 @@ def lacking(source: str) -> Iterator[str]:
         if name := full_name(node.func if isinstance(node, ast.Call) else node, imported):
             try:
                 found = pkgutil.resolve_name(name)
-            except (AttributeError, ImportError):
+            except AttributeError, ImportError:
                 yield name
             else:
                 yield from wrong_arguments(name, found, node) if isinstance(node, ast.Call) else ()

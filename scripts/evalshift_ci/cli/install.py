@@ -70,10 +70,10 @@ def check_python(version: str, is_local: bool = False) -> None:
         found = f"Python {sys.version_info[0]}.{sys.version_info[1]}"
     else:
         return
-    in_job = f'Remove \'python-version\', or set it to a version from "3.11" to "{newest}".'
-    here = f"Install this command with one of those, as uv tool install --python {newest} does."
+    in_job = f"Remove 'python-version', or set it to {newest}. A container needs that python3."
+    here = f"Use that Python, as uv tool install --python {newest} does."
     raise Stop(
-        f"evalshift {version} cannot be installed on {found}: it needs CPython 3.11 to {newest}",
+        f"evalshift {version} cannot be installed on {found}: it needs CPython {newest}",
         here if is_local else in_job,
     )
 
@@ -210,7 +210,7 @@ def _resolves(uv: Uv, *arguments: str) -> bool:
     return True
 
 
-def _start_compilers(directory: Path) -> list["subprocess.Popen[bytes]"]:
+def _start_compilers(directory: Path) -> list[subprocess.Popen[bytes]]:
     """Compiles the files that the CLI imports, ahead of it, on the other cores.
 
     Each batch goes backwards. An import that has caught up then meets the compilers once, where

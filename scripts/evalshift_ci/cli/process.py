@@ -81,7 +81,7 @@ class Cli:
             runner.log(line.rstrip())
         return bool(done["code"]), done["lines"]
 
-    def send(self, method: str, /, **arguments: object) -> tuple[int, "Future[Any]"]:
+    def send(self, method: str, /, **arguments: object) -> tuple[int, Future[Any]]:
         number, reply = next(self._numbers), Future[Any]()
         line = _line(number, method, arguments)
         with self._lock:
@@ -106,7 +106,7 @@ class Cli:
                 self._process.stdin.write(line)
                 self._process.stdin.flush()
 
-    def _read_replies(self, process: "subprocess.Popen[bytes]") -> None:
+    def _read_replies(self, process: subprocess.Popen[bytes]) -> None:
         printed: deque[str] = deque(maxlen=3)
         relay = threading.Thread(target=self._relay, args=(process.stderr, printed), daemon=True)
         relay.start()

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from evalshift_ci.compare.commands import CommandFailed, Process, run_command
 from evalshift_ci.compare.named_paths import NamedPaths
@@ -24,7 +24,6 @@ PORT_POLL_SECONDS = 0.02
 PORTS = range(20_000, 30_000)
 
 Ask = Callable[[object], Awaitable[str]]
-Result = TypeVar("Result")
 
 # A port is free until its service has started, so the other side could be given it too.
 _given_ports: set[int] = set()
@@ -101,7 +100,9 @@ class Application:
             return service, str(port)
         raise service.failure(f"did not answer on $PORT within {command.seconds:g} s")
 
-    def _once(self, key: Hashable, step: Callable[[], Awaitable[Result]]) -> Awaitable[Result]:
+    def _once[Result](
+        self, key: Hashable, step: Callable[[], Awaitable[Result]]
+    ) -> Awaitable[Result]:
         if key not in self._steps or self._steps[key].cancelled():
             self._steps[key] = asyncio.ensure_future(step())
         return self._steps[key]

@@ -74,7 +74,7 @@ class Asker:
         self._prices: dict[str, asyncio.Future[list[float]]] = {}
         self._batch = secrets.token_hex(4)
 
-    def answer(self, request: Request, ask: int) -> "asyncio.Future[Answer]":
+    def answer(self, request: Request, ask: int) -> asyncio.Future[Answer]:
         if request.model == APPLICATION:
             return self._once([request.key, ask], lambda _: self._run(request))
         return self._once(
@@ -84,13 +84,13 @@ class Asker:
 
     def verdict(
         self, model: str, question: str, ask: int, is_readable: Callable[[str], object]
-    ) -> "asyncio.Future[Answer]":
+    ) -> asyncio.Future[Answer]:
         body = {"text": question, "row": {"tools": []}}
         return self._once(
             [model, question, ask], lambda key: self._call(key, model, body), is_readable
         )
 
-    def embedding(self, model: str, text: str) -> "asyncio.Future[Answer]":
+    def embedding(self, model: str, text: str) -> asyncio.Future[Answer]:
         async def embed(_: str) -> Record:
             reply = await self._pacer.call(
                 model, 0, lambda: self.cli.later("embed", model=model, text=text)
@@ -101,7 +101,7 @@ class Asker:
 
     def score(
         self, command: str, seconds: float, given: object, ask: int
-    ) -> "asyncio.Future[Answer]":
+    ) -> asyncio.Future[Answer]:
         """A scorer's reply is never stored, as nothing says which files it depends on."""
 
         async def run(_: str) -> Record:
@@ -130,7 +130,7 @@ class Asker:
         asked: list[object],
         fetch: Callable[[str], Awaitable[Record]],
         is_worth_keeping: Callable[[str], object] = lambda _: True,
-    ) -> "asyncio.Future[Answer]":
+    ) -> asyncio.Future[Answer]:
         key = self._key(asked)
 
         async def fetched() -> Answer:

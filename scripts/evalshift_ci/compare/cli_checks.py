@@ -140,7 +140,7 @@ class CliChecks:
     async def _schema_fault(self, check: Check, text: str) -> str:
         try:
             answer = json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             is_fenced = without_fence(text) != text
             return (
                 "it is in a code fence, so it is not plain JSON" if is_fenced else "it is not JSON"

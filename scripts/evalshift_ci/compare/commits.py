@@ -118,7 +118,7 @@ class GitFiles:
     def _read_blob(self, sha: str) -> bytes:
         return self._git.run("cat-file", "blob", sha)
 
-    def _open_submodule(self, name: str) -> "GitFiles | None":
+    def _open_submodule(self, name: str) -> GitFiles | None:
         """None for one that is not checked out here, or whose old commit is out of reach."""
         checkout = replace(self._checkout, folder=self._checkout.folder / name)
         folder = self._git.folder / "modules" / name

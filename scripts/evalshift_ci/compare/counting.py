@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
 
 from evalshift_ci.compare.pairing import Models, Pair, Request
 from evalshift_ci.compare.scoring import Scored
@@ -21,7 +20,6 @@ LASTING = (Fault.REJECTED, Fault.CUT_OFF, Fault.EMPTY)
 
 # Rows that send the same requests get the same answers, so they are one example.
 Distinct = tuple[str, Request, Request]
-Key = TypeVar("Key")
 
 
 def distinct(pair: Pair) -> Distinct:
@@ -243,7 +241,7 @@ def passing(entries: Sequence[Entry]) -> Passing:
     )
 
 
-def grouped(
+def grouped[Key](
     entries: Iterable[Entry], keys: Callable[[Entry], Iterable[Key]]
 ) -> dict[Key, list[Entry]]:
     found = defaultdict(list)

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import ParamSpec
 
 from evalshift_ci.compare.pairing import Side
 from evalshift_ci.fields import Fields
@@ -27,10 +26,11 @@ _SENT = {
 _PRIVATE_SETTINGS = ("criterion_prompt", "rules", "schema")
 
 Matches = Mapping[Example, Example]  # the base's example for each of the pull request's
-Arguments = ParamSpec("Arguments")
 
 
-def _listed(notes: Callable[Arguments, Iterator[Note]]) -> Callable[Arguments, tuple[Note, ...]]:
+def _listed[**Arguments](
+    notes: Callable[Arguments, Iterator[Note]],
+) -> Callable[Arguments, tuple[Note, ...]]:
     """Makes a generator give each of its notes once, without the job's secrets."""
 
     @wraps(notes)

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from evalshift_ci.job.inputs import DEFAULT_SUITE
 from evalshift_ci.project.config import Config, read_config
@@ -30,8 +29,6 @@ _TIE_BREAKS = (
     ("inputs",),
     (),
 )
-
-Item = TypeVar("Item")
 
 
 def read_base(head: Project, reader: Reader, toolsets: Path) -> Project | None:
@@ -142,7 +139,7 @@ def match_prompts(base: Project, head: Project) -> dict[str, str]:
     return names | ({added[0]: gone[0]} if len(added) == len(gone) == 1 else {})
 
 
-def _match(
+def _match[Item](
     old: Sequence[Item], new: Sequence[Item], keys: Sequence[Callable[[Item], Hashable]]
 ) -> dict[Item, Item]:
     """One to one. Each key in turn matches what the earlier ones have left."""

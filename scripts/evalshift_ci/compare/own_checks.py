@@ -104,7 +104,7 @@ class OwnChecks:
     ) -> Score:
         """A scorer that works on one answer and crashes on the other was broken by that answer."""
         command, seconds = check.settings["command"], check.settings["timeout"]
-        given = map(_for_scorer, (pair.judged_by, pair.example), answers)
+        given = map(_for_scorer, (pair.judged_by, pair.example), answers, strict=True)
         replies = await asyncio.gather(*(self.asker.score(command, seconds, g, ask) for g in given))
         if all(reply.fault for reply in replies):
             raise _Unscored(replies[1].error)

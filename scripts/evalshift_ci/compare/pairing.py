@@ -34,7 +34,7 @@ class Side:
     def answered_by(self, prompt: Prompt) -> Models:
         return (APPLICATION, APPLICATION) if prompt.command else self.models
 
-    def request(self, model: str, prompt: Prompt, example: Example) -> "Request":
+    def request(self, model: str, prompt: Prompt, example: Example) -> Request:
         """Raises a Mistake if the prompt cannot be filled in."""
         body, command = self.body(prompt, example), prompt.command
         runs = command and [self.code, command.run, command.serve, command.base_setup]

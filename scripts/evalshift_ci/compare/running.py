@@ -5,7 +5,6 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from evalshift_ci import rule, runner
 from evalshift_ci.cli import failures
@@ -19,8 +18,6 @@ from evalshift_ci.scores import WHOLE_ANSWER, Check, Fault, Kind, Score
 
 # Below this many errors a run finishes, so that its counts are complete.
 EARLY_STOP_ERRORS = 100
-
-Item = TypeVar("Item")
 
 
 class EarlyStop:
@@ -181,7 +178,7 @@ class Runner:
             entry.history.base_varies = differs[0]
         return differs[0] - differs[1]
 
-    async def _each(
+    async def _each[Item](
         self, title: str, waiting: deque[Item], do: Callable[[Item], Awaitable[bool]]
     ) -> None:
         """Keeps every slot busy, until `do` returns true or raises. Calls in flight are awaited."""

@@ -145,7 +145,7 @@ def _checked_out(config: str, repository: str, variables: Mapping[str, str]) -> 
 def _read_event(path: str) -> Fields:
     try:
         return Fields(json.loads(Path(path).read_bytes()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return Fields(None)
 
 

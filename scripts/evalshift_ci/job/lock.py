@@ -31,7 +31,7 @@ def locked(folder: Path, holder: str) -> Iterator[None]:
             try:
                 _take(file.fileno())
                 break
-            except (BlockingIOError, PermissionError):
+            except BlockingIOError, PermissionError:
                 if not is_announced:
                     runner.log(f"Waiting for {holder}")
                 is_announced = True

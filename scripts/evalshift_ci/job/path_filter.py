@@ -19,7 +19,7 @@ class PathFilter:
     rules: tuple[tuple[re.Pattern[str], bool], ...]
     config_text: str = ""
 
-    def or_eval_files(self, config: str, suite: str) -> "PathFilter | None":
+    def or_eval_files(self, config: str, suite: str) -> PathFilter | None:
         """Adds what always matters: the config, what it names, the suites and the workflows.
 
         A command can read any file, so with one every file counts unless a glob says which.

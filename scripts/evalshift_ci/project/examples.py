@@ -76,7 +76,7 @@ class Example:
         tools = map(self.tool_expectation, TOOL_EXPECTATIONS)
         return set(self.expectations), self.reference, *tools
 
-    def expects_all_of(self, old: "Example") -> bool:
+    def expects_all_of(self, old: Example) -> bool:
         """Whether it has each expectation of the other's answer, and the same reference data."""
         return {*old.expectations} <= {*self.expectations} and old.reference == self.reference
 

@@ -69,7 +69,7 @@ def without_fence(answer: str) -> str:
 def _holds_json(wanted: object, answer: str) -> bool:
     try:
         value = json.loads(without_fence(answer), parse_constant=int)  # NaN is not JSON.
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return wanted == {} or _matches(wanted, value)
 
@@ -82,7 +82,7 @@ def _matches(wanted: object, value: object) -> bool:
     if isinstance(wanted, list):
         if not isinstance(value, list) or len(value) != len(wanted):
             return False
-        return all(map(_matches, wanted, value))
+        return all(map(_matches, wanted, value, strict=True))
     return wanted == value and isinstance(wanted, bool) is isinstance(value, bool)
 
 

@@ -25,7 +25,7 @@ class Mistake(Exception):
         super().__init__(what, fix)
         self.what, self.fix = what, fix
 
-    def at(self, place: str) -> "Mistake":
+    def at(self, place: str) -> Mistake:
         return Mistake(f"{place}: {self.what}", self.fix)
 
 
@@ -66,7 +66,7 @@ class Workspace:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise too_large(path, MAX_FILE_BYTES)
             return path.read_bytes() if path.is_file() else None
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
 
     def real(self, path: Path) -> Path:

@@ -36,6 +36,6 @@ def _leads_nowhere(reference: str, schema: Any) -> bool:
         for step in unquote(pointer).split("/")[1:]:
             key = step.replace("~1", "/").replace("~0", "~")
             schema = schema[int(key) if isinstance(schema, list) else key]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return True
     return False

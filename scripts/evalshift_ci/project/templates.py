@@ -42,7 +42,7 @@ class Template:
             for piece in fill(inputs):
                 _check_length(length := length + len(piece))
                 pieces.append(piece)
-        except (LookupError, ValueError, AttributeError, TypeError, OverflowError):
+        except LookupError, ValueError, AttributeError, TypeError, OverflowError:
             fix = "Check each {name.field}, {name[0]} and {name:format} against the example."
             raise Mistake("a placeholder does not fit its input", fix) from None
         return "".join(pieces)

@@ -63,7 +63,7 @@ class _Reply:
     def json(self) -> object:
         try:
             return json.loads(self.content)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return None
 
     def error(self) -> RequestError:
@@ -129,7 +129,7 @@ class Api:
     headers: Mapping[str, str] = field(default_factory=dict)
     deadline: float = math.inf
 
-    def within(self, seconds: float) -> "Api":
+    def within(self, seconds: float) -> Api:
         """The same API, where all requests together end within `seconds` from now."""
         return replace(self, deadline=min(self.deadline, time.monotonic() + seconds))
 

@@ -128,7 +128,9 @@ def outputs(gate: Gate, results: Sequence[SuiteResult]) -> dict[str, str]:
             "run_url": result.findings.run_url,
             "diff_url": result.findings.diff_url,
             "report_path": result.report_path,
-            "comparisons": list(map(_comparison, result.findings.comparisons, result.gates)),
+            "comparisons": list(
+                map(_comparison, result.findings.comparisons, result.gates, strict=True)
+            ),
         }
         for result, count in zip(results, counts, strict=True)
     ]

@@ -48,7 +48,7 @@ def _table(cells: list[list[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     if sum(widths) <= _WIDEST_TABLE and not any("\n" in cell for row in rows for cell in row):
         for row in (header, *rows):
-            yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+            yield "  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip()
         return
     for row in rows:
         for title, cell in zip(header, row, strict=True):

@@ -2,7 +2,7 @@ name: Stand-in for actions/setup-python
 description: Offers the Python named by STAND_IN_PYTHON, and fails if that is not there.
 inputs:
   python-version:
-    description: Ignored.
+    description: Only printed.
   update-environment:
     description: Must be false.
 outputs:
@@ -16,7 +16,9 @@ runs:
       shell: bash
       env:
         UPDATE: ${{ inputs.update-environment }}
+        VERSION: ${{ inputs.python-version }}
       run: |
+        echo "Asked for Python $VERSION."
         test "$UPDATE" = false
         test -x "$STAND_IN_PYTHON"
         echo "path=$STAND_IN_PYTHON" >> "$GITHUB_OUTPUT"
