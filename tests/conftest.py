@@ -2,6 +2,8 @@ import compileall
 import os
 import py_compile
 import shutil
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,12 +15,31 @@ from harness.environments import cache_environment, warm_environment
 from harness.job import PASSING, Job
 from harness.pull import Pull
 
+LONGEST = "test_under_act.py", "test_startup.py", "test_local_command.py", "test_cli_contract.py"
+SHARED_CLI = pytest.StashKey()
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(program): skip when that program is not on PATH")
+
+
+def pytest_xdist_setupnodes(config):
+    """One warm CLI serves all the workers, and it loads while they collect."""
+    running = ExitStack()
+    config.add_cleanup(running.close)
+    config.stash[SHARED_CLI] = running.enter_context(warm_environment())
+
+
+def pytest_configure_node(node):
+    node.workerinput["warm_cli"] = str(node.config.stash[SHARED_CLI])
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that starts last would leave the other workers idle."""
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 def pytest_runtest_setup(item):
@@ -35,9 +56,12 @@ def world():
 
 
 @pytest.fixture(scope="session")
-def warm_cli():
-    with warm_environment() as directory:
-        yield directory
+def warm_cli(pytestconfig):
+    if shared := getattr(pytestconfig, "workerinput", {}).get("warm_cli"):
+        yield Path(shared)
+    else:
+        with warm_environment() as directory:
+            yield directory
 
 
 @pytest.fixture

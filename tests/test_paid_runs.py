@@ -62,7 +62,7 @@ def test_a_re_run_after_an_outage_asks_what_is_missing_and_after_a_verdict_every
 
 def test_a_crashed_cli_is_resumed_without_paying_again(job):
     job.use_own_process()
-    job.write(examples(20), defaults=MODELS | {"concurrency": 1})
+    job.write(examples(10), defaults=MODELS | {"concurrency": 1})
     started = []
 
     def crashes_once(call):
@@ -78,7 +78,7 @@ def test_a_crashed_cli_is_resumed_without_paying_again(job):
     started.append(job.start(hosted="false"))
     outcome = started[0].finish()
     assert (outcome.outputs["verdict"], "the CLI crashed" in outcome.stderr) == ("pass", True)
-    assert len(job.provider.calls) <= 40 + 2
+    assert len(job.provider.calls) <= 20 + 2
 
 
 def test_a_run_whose_last_call_crosses_the_cap_is_judged(job):

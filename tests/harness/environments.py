@@ -2,11 +2,12 @@
 
 import fcntl
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from dev import ROOT
@@ -48,24 +49,23 @@ def altered(directory, forbidden=(), edits=()):
 
 @contextmanager
 def warm_environment():
-    """An environment that reaches the real CLI through `warm_cli`."""
+    """An environment that reaches the real CLI through `warm_cli`. Jobs queue until it is ready."""
     real, script = installed(), Path(__file__).with_name("warm_cli.py")
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as rehearsal:
-        address, directory = f"{folder}/socket", Path(folder, f"cli-{PIN}")
-        directory.mkdir()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener,
+        open_world() as rehearsal,
+    ):
+        (directory := Path(folder, f"cli-{PIN}")).mkdir()
         shutil.copy(script.with_name("hand_over.py"), directory)
-        (directory / "address").write_text(address)
+        (directory / "address").write_text(listener.getsockname())
         (directory / "warm.pth").write_text("import hand_over\n")
         install.mark_complete(directory, PIN)
-        command = [sys.executable, "-I", "-S", "-u", "-X", "utf8", script]
-        endpoints = rehearsal.enter_context(open_world()).endpoints()
-        variables = machine_environment() | endpoints | {"HOME": folder}
-        with subprocess.Popen(
-            [*command, ROOT / "scripts", real, address], env=variables, stdout=subprocess.PIPE
-        ) as server:
+        command = [sys.executable, "-I", "-S", "-u", "-X", "utf8", script, ROOT / "scripts", real]
+        variables = machine_environment() | rehearsal.endpoints() | {"HOME": folder}
+        with subprocess.Popen(command, env=variables, stdin=listener) as server:
+            listener.close()  # If the server ends, jobs fail and do not hang.
             try:
-                assert b"ready\n" in iter(server.stdout.readline, b"")
-                rehearsal.close()
                 yield directory
             finally:
                 server.kill()

@@ -88,7 +88,8 @@ def rehearse_calls(engine):
     executor.__init__(executor._max_workers, executor._max_pending_tasks)
 
 
-def listen(scripts, environment, address):
+def listen(scripts, environment):
+    """Its stdin is the listening socket."""
     import gc
     import signal
 
@@ -99,8 +100,7 @@ def listen(scripts, environment, address):
     spare_repeated_work(engine, scripts)
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    listener = socket.create_server(address, family=socket.AF_UNIX)
-    print("ready", flush=True)
+    listener = socket.socket(fileno=0)
     while True:
         connection, _ = listener.accept()
         if os.fork() == 0:
