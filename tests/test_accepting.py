@@ -5,17 +5,18 @@ import pytest
 from dev.stand_ins.projects import MODELS, examples
 from dev.stand_ins.provider import TARGET, completion, refusal
 from harness.pull import obedient, prompt
-from harness.scenes import BREAK, ROWS
+from harness.scenes import BREAK
 
+ROWS = examples(5)
 LABEL = "accept-regression"
-ALL_BROKE = "worse than the base: pass rate 100% → 0%; 10 of 10 examples broke"
+ALL_BROKE = "worse than the base: pass rate 100% → 0%; 5 of 5 examples broke"
 
 
 @pytest.fixture
 def red(job, pull):
     job.keep_responses()
     job.github.permissions = {"maintainer": "write"}
-    pull.edit(examples(10), {}, BREAK)
+    pull.edit(ROWS, {}, BREAK)
     return pull
 
 
@@ -67,7 +68,7 @@ def test_it_covers_neither_an_error_nor_the_migration(job, red):
     job.provider.script = lambda _: refusal("No", 401)
     assert label(red)[0].outputs["verdict"] == "error"
     job.provider.script = lambda call: completion("No.") if call.model == TARGET else obedient(call)
-    job.write(examples(10), defaults=MODELS, prompts=[prompt("please cite {q}")])
+    job.write(ROWS, defaults=MODELS, prompts=[prompt("please cite {q}")])
     red.push()
     outcome, _ = label(red)
     verdicts = {c["check"]: c["verdict"] for c in outcome.results[0]["comparisons"]}

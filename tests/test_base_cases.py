@@ -196,18 +196,18 @@ def test_the_pull_request_that_mends_the_base_can_merge(job, pull, config, files
     }
     job.provider.script = lambda call: refusals.get(call.model) or obedient(call)
     mended = {"defaults": ONE_MODEL, "evaluators": CITES, "prompts": [prompt("cite {q}")]}
-    job.write(ROWS, **mended | config)
+    job.write(ROWS[:3], **mended | config)
     for name, content in files.items():
         (job.workspace / name).write_bytes(content)
     pull.set_base()
-    job.write(ROWS, **mended)
+    job.write(ROWS[:3], **mended)
     pull.push()
     variables = job.provider.as_other_providers() | {"GEMINI_API_KEY": ""}
     outcome, calls = pull.run(require_verdict="true", env=variables)
     code, verdict, reason = result(outcome)
     assert (code, verdict) == (0, "conditional_pass"), reason
-    assert reason.startswith("prompt 'reply' has no base to compare with; 10 of 10 answers")
-    assert sum(call.model == SOURCE for call in calls) == 10
+    assert reason.startswith("prompt 'reply' has no base to compare with; 3 of 3 answers")
+    assert sum(call.model == SOURCE for call in calls) == 3
     assert said in job.comment
     assert SAME not in job.comment
 

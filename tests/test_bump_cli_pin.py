@@ -71,8 +71,6 @@ def test_a_copy_on_an_older_release_really_moves_to_the_pin(scratch):
     assert f"| `evalshift-version` | `{OLDER}` |" in scratch.text("llms-full.txt")
     assert f"evalshift=={OLDER}`." in scratch.text("README.md")
 
-    assert_stopped(scratch.bump(PIN, f"--lock={'0' * 64}"), 1, "Run the whole workflow again")
-
     imports = scratch.bump("--pack-imports").outputs["imports"]
     (scratch.root / "scripts/evalshift_ci/cli/locks/cli-imports.txt").write_text("stale.py\n")
     done = scratch.bump(f"v{PIN}", f"--imports={imports}")
@@ -93,6 +91,13 @@ def test_a_copy_on_an_older_release_really_moves_to_the_pin(scratch):
     major, minor, patch = action_version(ROOT)
     assert action_version(scratch.root) == [major, minor, patch + 2]
     assert run_script(scratch.root, "dev", "build_docs", "--check").returncode == 0
+
+
+def test_a_lock_that_is_not_the_first_jobs_is_taken_back(scratch):
+    scratch.offer("99.0.0")
+    del scratch.variables["PIP_NO_INDEX"], scratch.variables["PIP_CONFIG_FILE"]  # uv is fetched.
+    done = scratch.bump("99.0.0", f"--lock={'0' * 64}")
+    assert_stopped(done, 1, "Run the whole workflow again")
 
 
 def test_it_stops_green_when_the_newest_final_release_is_pinned(scratch):

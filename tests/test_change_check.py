@@ -321,7 +321,7 @@ def test_the_pull_request_that_mends_the_base_can_merge(job, pull, before, said)
         )
 
     job.provider.script = script
-    pull.edit(ROWS, before, {})
+    pull.edit(ROWS[:3], before, {})
     expect(pull.run(require_verdict="true")[0], "conditional_pass", "has no base to compare with")
     assert said in job.comment
 

@@ -29,7 +29,7 @@ def stored(job):
 
 
 def test_each_push_pays_only_for_what_it_changes(job, pull):
-    rows, prompts = examples(10), [prompt(f"cite {name} {{q}}", name) for name in "abc"]
+    rows, prompts = examples(3), [prompt(f"cite {name} {{q}}", name) for name in "abc"]
     usual = {"defaults": ONE_MODEL, "evaluators": CITES}
 
     def calls_after(first_prompt, **more):
@@ -42,8 +42,8 @@ def test_each_push_pays_only_for_what_it_changes(job, pull):
     job.write(rows, prompts=prompts, **usual)
     pull.set_base()
     assert calls_after("cite a {q}") == 0
-    assert calls_after("please cite {q}") == 20
-    assert calls_after("kindly cite {q}") == 10
+    assert calls_after("please cite {q}") == 6
+    assert calls_after("kindly cite {q}") == 3
     assert calls_after("kindly cite {q}", migration_policy={"min_equivalence_rate": 0.9}) == 0
 
 

@@ -10,6 +10,13 @@ from harness.job import PASSING
 STOPPED = {"run_url": "", "diff_url": "", "run_id": "", "regression_count": "0"}
 
 
+@pytest.fixture
+def job(job):
+    """Any run will do, so it is the smallest."""
+    job.write(PASSING[:1])
+    return job
+
+
 def assert_stopped_unpaid(job, outcome):
     assert outcome.code == 1
     assert job.provider.calls == []
@@ -102,7 +109,6 @@ def test_404_goes_on_when_the_push_may_create_the_project(job):
     ids=["405", "503", "422", "html", "cut", "timeout"],
 )
 def test_no_usable_answer_warns_and_goes_on(job, reply, reason):
-    job.write(PASSING[:1])
     job.hurry(ATTEMPT_SECONDS=1, REQUEST_SECONDS=1.5)
     job.hosted.override("preflight", reply)
     outcome = job.run()

@@ -80,8 +80,8 @@ def test_length_hides_drift(pull):
     def script(call):
         return completion(BAD if has_break(call) else GOOD.rjust(105, "."))
 
-    outcome = run(pull, "length-hides-drift", script)
-    expect(outcome, "fail", "20 of 20 examples got an answer unlike the base's", "at most 25% may")
+    outcome = run(pull, "length-hides-drift", script, rows=10)
+    expect(outcome, "fail", "10 of 10 examples got an answer unlike the base's", "at most 25% may")
 
 
 def test_net_gain(job, pull):
@@ -104,7 +104,11 @@ def test_both_too_long(pull):
 
 
 def test_judged_fix(pull):
-    expect(run(pull, "judged-fix", spoils(20)), "pass", "20 of 20 examples got better, 0 worse")
+    expect(
+        run(pull, "judged-fix", spoils(20), rows=10),
+        "pass",
+        "10 of 10 examples got better, 0 worse",
+    )
 
 
 def test_duplicate_rows(pull):
