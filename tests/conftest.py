@@ -13,7 +13,7 @@ from dev.stand_ins.act import Act, copy_action
 from dev.stand_ins.world import open_world
 from harness.environments import cache_environment, warm_environment
 from harness.job import PASSING, Job
-from harness.pull import Pull
+from harness.pull import GitPull, Pull
 
 LONGEST = "test_under_act.py", "test_startup.py", "test_local_command.py", "test_cli_contract.py"
 SHARED_CLI = pytest.StashKey()
@@ -24,6 +24,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(program): skip when that program is not on PATH")
+    config.addinivalue_line("markers", "git: the pull request has a real history")
 
 
 def pytest_xdist_setupnodes(config):
@@ -70,8 +71,8 @@ def job(world, tmp_path, warm_cli):
 
 
 @pytest.fixture
-def pull(job):
-    return Pull(job)
+def pull(job, request):
+    return GitPull(job) if request.node.get_closest_marker("git") else Pull(job)
 
 
 @pytest.fixture

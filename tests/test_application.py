@@ -33,6 +33,8 @@ from harness.environments import PIN
 from harness.job import wait_until
 from harness.pull import ONE_MODEL, prompt
 
+pytestmark = pytest.mark.git
+
 CITING = [row | {"expected": {"contains": "HELP"}} for row in ROWS]
 WITH_KEY = {"OPENAI_API_KEY": PROVIDER_KEY}
 PUSH = {"GITHUB_EVENT_NAME": "push", "GITHUB_REF": "refs/heads/main"}

@@ -27,6 +27,7 @@ def result(outcome):
     return outcome.code, outcome.outputs["verdict"], outcome.results[0]["reason"]
 
 
+@pytest.mark.git
 @pytest.mark.parametrize(
     ("case", "inputs", "reason", "shown"),
     [
@@ -212,6 +213,7 @@ def test_the_pull_request_that_mends_the_base_can_merge(job, pull, config, files
     assert SAME not in job.comment
 
 
+@pytest.mark.git
 def test_the_pull_request_that_mends_a_toolsets_file_can_merge(job, pull):
     toolsets = CASES / "subfolder-toolset/svc/.evalshift/toolsets"
     (whole,) = toolsets.iterdir()

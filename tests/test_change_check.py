@@ -1,4 +1,4 @@
-"""The pull request against its base, on the real CLI and a real git history."""
+"""The pull request against its base, on the real CLI."""
 
 import json
 import shutil
@@ -31,6 +31,7 @@ def counts(outcome):
     return [(c["check"], c["worse"], c["better"], c["compared"]) for c in compared]
 
 
+@pytest.mark.git
 def test_prompt_break(job, pull):
     suite = list(map(json.loads, (CASES / "prompt-break/base/golden.jsonl").open()))
 
@@ -62,6 +63,7 @@ def assert_prompt_break_is_shown(job, outcome):
     assert "Safe to migrate" not in job.comment + outcome.log + report
 
 
+@pytest.mark.git
 @pytest.mark.parametrize("defaults", [ONE_MODEL, MODELS], ids=["one", "two"])
 def test_a_harmless_edit_passes_in_ten_lines_and_no_request_is_made_twice(job, pull, defaults):
     pull.edit(ROWS, {}, REWORD, defaults=defaults)
@@ -260,7 +262,6 @@ def test_slice_budgets_hold_and_cost_does_not(job, pull):
     pull.edit(rows, {}, REWORD)
     expect(pull.run()[0], "pass", "1 of 33 examples got worse", "worse: refunds-question-00")
     assert "cost $0.002000 → $0.051000" in job.comment
-    shutil.rmtree(pull.repository.folder)
     policy = {"slices": {"refunds": {"max_overall_regression_rate": 0}}}
     pull.edit(rows, {}, REWORD, migration_policy=policy)
     expect(pull.run()[0], "fail", "1 of 3 examples tagged 'refunds' broke", "none may")
@@ -277,6 +278,7 @@ def test_when_nothing_that_is_sent_changes_one_line_says_so(job, pull, defaults,
     assert "safe" not in job.comment.lower()
 
 
+@pytest.mark.git
 def test_a_new_suite_runs_and_is_said_to_be_new(job, pull):
     shutil.rmtree(job.workspace)
     job.workspace.mkdir()
@@ -300,6 +302,7 @@ def test_the_base_is_asked_its_own_question_and_the_new_ones(pull):
 IN_A_FILE = {"id": "reply", "detection": "python_string", "path": "made.py", "variable": "P"}
 
 
+@pytest.mark.git
 @pytest.mark.parametrize(
     ("before", "said"),
     [

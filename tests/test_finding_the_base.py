@@ -12,14 +12,10 @@ from dev.stand_ins.server import Reply, Server
 from harness.pull import CITES, ONE_MODEL, obedient, prompt
 from harness.scenes import BREAK
 
+pytestmark = pytest.mark.git
+
 ROWS = projects.examples(6)
 ALL_BROKE = "fail", "worse than the base: pass rate 100% → 0%; 6 of 6 examples broke"
-
-
-@pytest.fixture
-def pull(pull):
-    pull.depth = 1
-    return pull
 
 
 def write(folder, text, **more):

@@ -135,6 +135,7 @@ def test_the_default_suite_is_at_the_root_or_else_beside_the_config(job, root_ha
     assert job.bundle["manifest"]["suite_path"] == f"{used}golden.jsonl"
 
 
+@pytest.mark.git
 def test_no_github_token_means_no_github_request(job, pull):
     pull.edit(PASSING, {}, {"prompts": [prompt("cite, please {q}")]})
     assert pull.run(github_token="", hosted="true")[0].outputs["verdict"] == "pass"

@@ -25,6 +25,8 @@ from harness.scenes import BREAK, ROWS
 from harness.scratch import copy_repository
 from harness.wheels import wheel
 
+pytestmark = pytest.mark.git
+
 FROM_CHECKOUT = [
     *(sys.executable, "-c"),
     f"import sys; sys.path[0] = {str(ROOT / 'scripts')!r}\n"

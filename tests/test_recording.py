@@ -7,6 +7,8 @@ from dev.stand_ins.provider import TARGET, by_keyword, completion
 from dev.stand_ins.server import Reply
 from harness.pull import prompt
 
+pytestmark = pytest.mark.git
+
 
 def on_main(commit, event="push", **more):
     env = {"GITHUB_EVENT_NAME": event, "GITHUB_SHA": commit, "GITHUB_REF_NAME": "main"}

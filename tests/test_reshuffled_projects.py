@@ -15,6 +15,8 @@ from dev.stand_ins.provider import completion
 from evalshift_ci.results import Purpose, Suite
 from harness.planning import plan
 
+pytestmark = pytest.mark.git
+
 # RESHUFFLED_JOBS=300 tries that many through the real script, which takes minutes.
 JOBS, PLANS = int(os.environ.get("RESHUFFLED_JOBS", "4")), 300
 PLACES_TO_BREAK = ("prompt", "inputs", "history", "model")
@@ -165,7 +167,6 @@ def test_each_prompt_is_set_against_good_answers_of_the_bases_or_must_stand_by_i
 
 @pytest.mark.parametrize("seed", range(JOBS))
 def test_the_job_is_red(job, pull, seed):
-    pull.depth = 1
     base, head = pull_request(seed)
     for side, commit in ((base, pull.set_base), (head, pull.push)):
         shutil.rmtree(job.workspace)

@@ -35,6 +35,7 @@ def test_a_change_to_the_ranking_is_red_with_the_examples_that_broke(act, tmp_pa
     assert act.world.provider.calls == []
 
 
+@pytest.mark.git
 def test_a_refactoring_is_green(job, pull):
     shutil.copytree(EXAMPLE, job.workspace, dirs_exist_ok=True)
     pull.set_base()

@@ -9,6 +9,8 @@ from evalshift_ci.project.files import MAX_FILE_BYTES
 from harness.applications import ALL_BROKE, ASK, BAD, GOOD, NONE_BROKE, App, judged, write_files
 from harness.pull import ONE_MODEL, prompt
 
+pytestmark = pytest.mark.git
+
 ROWS = [{"id": f"q{n}", "inputs": {"q": f"größe {n}"}, "expected": {"rows": n}} for n in range(6)]
 STRICT = {
     "check.sh": """given=$(cat); printf '%s\\n' "$given" >> "$NOTES/scored"; echo a log line

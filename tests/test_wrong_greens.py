@@ -93,6 +93,7 @@ def test_edited_inputs_do_not_hide_an_edited_system_message(job, pull):
     expect(outcome, "fail", "10 of 10 examples broke")
 
 
+@pytest.mark.git
 def test_a_base_toolset_that_is_not_in_git_is_named(job, pull):
     (sidecar,) = (CASES / "subfolder-toolset/svc/.evalshift/toolsets").iterdir()
     plain = [{k: v for k, v in row.items() if k != "tools"} for row in ROWS]
@@ -141,6 +142,7 @@ def test_a_spending_limit_on_the_base_side_is_not_a_lasting_fault(job, pull, sai
     expect(pull.run()[0], "error", "the provider's quota for openai/gpt-4o is used up")
 
 
+@pytest.mark.git
 def test_a_suite_file_that_moves_is_still_watched_for_deleted_examples(job, pull):
     """The action finds golden.jsonl at the root, else beside the config: no workflow edit."""
     shared = {"defaults": MODELS, "evaluators": CITES, "prompts": [prompt("cite {q}")]}

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 
+import pytest
+
 from dev.stand_ins.projects import LOOSE_LATENCY, MODELS, examples, write_suite
 from dev.stand_ins.provider import completion, refusal
 from dev.stand_ins.server import Reply
@@ -131,6 +133,7 @@ def test_no_suite_text_reaches_a_public_log(job, pull):
     assert set(re.findall(r"PRIVATE-[A-Z]+", text)) == set()
 
 
+@pytest.mark.git
 def test_many_real_shapes_at_once(job, pull):
     (sidecar,) = (CASES / "subfolder-toolset/svc/.evalshift/toolsets").iterdir()
     vector = {"object": "list", "data": [{"embedding": [1.0, 0.0], "index": 0}], "usage": {}}
@@ -221,6 +224,7 @@ def test_a_harmless_edit_passes_without_expected_tools(job, pull):
     expect(pull.run()[0], "pass", "within the limits against the base: 0 of 10 examples got worse")
 
 
+@pytest.mark.git
 def test_a_base_suite_in_git_lfs_is_not_taken_for_a_new_one(job, pull):
     """The checkout has `lfs: true`, so the workspace has the rows and git has a pointer."""
     usual = {"defaults": MODELS, "evaluators": CITES, "prompts": [prompt("cite {q}")]}

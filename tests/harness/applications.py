@@ -60,7 +60,6 @@ class App:
 
     def __init__(self, pull):
         self.pull, self.job = pull, pull.job
-        pull.depth = 1
         self.notes = self.job.folder / "notes"
         self.notes.mkdir()
         self.variables = {"NOTES": str(self.notes), "OPENAI_API_KEY": ""}

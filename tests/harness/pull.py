@@ -1,5 +1,8 @@
-"""A pull request with a real git history. GitHub's API has none of its files."""
+"""Pull requests, with and without a git history."""
 
+import hashlib
+
+from dev.stand_ins import github
 from dev.stand_ins.projects import MODELS
 from dev.stand_ins.provider import SOURCE, by_keyword, completion
 from dev.stand_ins.repository import Repository
@@ -20,26 +23,20 @@ def obedient(call):
 
 
 class Pull:
+    """The job reads its base through GitHub's API, which spares a test some thirty runs of git."""
+
     def __init__(self, job):
         self.job = job
-        self.repository = Repository(job.folder / "origin")
-        self.base = self.merge = None
-        self.depth = 2  # At 1, as on a runner, the job has to fetch the base.
-        job.github.base = job.folder / "nothing"
+        self.base, self.merge = github.BASE, "e" * 40
         job.provider.script = obedient
 
     def set_base(self):
-        """Commits the workspace to main."""
-        self.base = self.repository.commit(self.job.workspace)
+        """The workspace becomes main."""
+        self.job.branch_off()
 
     def push(self):
-        """Commits the workspace to the branch, and checks the merge out in its place."""
-        self.job.github.head = self.repository.commit(self.job.workspace, "feature")
-        self.check_out()
-
-    def check_out(self):
-        self.merge = self.repository.merge("feature")
-        self.repository.check_out(self.merge, self.job.workspace, self.depth)
+        """The workspace becomes the branch's next commit."""
+        self.job.github.head = hashlib.sha1(self.job.github.head.encode()).hexdigest()
 
     def run(self, env=None, **options):
         """The outcome and the calls."""
@@ -61,3 +58,24 @@ class Pull:
         self.set_base()
         self.job.write(new_rows or rows, **usual | shared | after)
         self.push()
+
+
+class GitPull(Pull):
+    """It has a real history, and GitHub's API has none of its files."""
+
+    def __init__(self, job):
+        super().__init__(job)
+        self.repository = Repository(job.folder / "origin")
+        job.github.base = job.folder / "nothing"
+
+    def set_base(self):
+        self.base = self.repository.commit(self.job.workspace)
+
+    def push(self):
+        self.job.github.head = self.repository.commit(self.job.workspace, "feature")
+        self.check_out()
+
+    def check_out(self):
+        """The merge takes the workspace's place."""
+        self.merge = self.repository.merge("feature")
+        self.repository.check_out(self.merge, self.job.workspace)

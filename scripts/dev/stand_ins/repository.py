@@ -55,11 +55,11 @@ class Repository:
         git(self.folder, "merge", "--quiet", "--no-ff", "--no-edit", branch)
         return git(self.folder, "rev-parse", "HEAD")
 
-    def check_out(self, commit: str, workspace: Path, depth: int = 1) -> None:
+    def check_out(self, commit: str, workspace: Path) -> None:
         shutil.rmtree(workspace, ignore_errors=True)
         branches = "+refs/heads/*:refs/remotes/origin/*"
         _init(workspace, f'[remote "origin"]\nurl = {self.folder.as_uri()}\nfetch = {branches}')
-        git(workspace, "fetch", "--quiet", f"--depth={depth}", "origin", commit)
+        git(workspace, "fetch", "--quiet", "--depth=1", "origin", commit)
         git(workspace, "checkout", "--quiet", "--detach", commit)
 
 
