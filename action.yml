@@ -181,7 +181,7 @@ runs:
       id: python
       uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
       with:
-        # This Python is the action's alone, so a newer one changes nothing for the job.
+        # This Python is the action's alone, so a workflow that names an older one can go on.
         python-version: >-
           ${{ (startsWith(inputs.python-version, '3.11') || startsWith(inputs.python-version, '3.12')
           || startsWith(inputs.python-version, '3.13')) && '3.14' || inputs.python-version }}

@@ -27,9 +27,9 @@ LD_LIBRARY_PATH=$libraries usable "$python" || status=$?
 if ((status == 0)); then
   [[ -z $libraries ]] || export LD_LIBRARY_PATH=$libraries
 elif [[ -z $python ]] || ((status == too_old)); then
-  python=python3 # the runner's own will do for reporting that ours is missing
+  python=python3 # If it is new enough, the runner's own can report that ours is missing.
   if [[ $1 != abandon ]] || ! usable "$python"; then
-    stop "no Python 3.14 or later was set up; check 'python-version'"
+    stop "no Python 3.14 was set up; check 'python-version'"
   fi
 else
   # In a container job, setup-python gives a build for the host's C library.

@@ -2,8 +2,9 @@ import compileall
 import os
 import py_compile
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from subprocess import CalledProcessError
 
 import pytest
 from hypothesis import settings
@@ -31,11 +32,12 @@ def pytest_xdist_setupnodes(config):
     """One warm CLI serves all the workers, and it loads while they collect."""
     running = ExitStack()
     config.add_cleanup(running.close)
-    config.stash[SHARED_CLI] = running.enter_context(warm_environment())
+    with suppress(CalledProcessError):  # A failed install fails only the tests that need it.
+        config.stash[SHARED_CLI] = str(running.enter_context(warm_environment()))
 
 
 def pytest_configure_node(node):
-    node.workerinput["warm_cli"] = str(node.config.stash[SHARED_CLI])
+    node.workerinput["warm_cli"] = node.config.stash.get(SHARED_CLI, "")
 
 
 def pytest_collection_modifyitems(items):

@@ -10,6 +10,7 @@ from evalshift_ci.fields import Fields
 from evalshift_ci.remote import hosted
 from evalshift_ci.remote.transport import RequestError
 from evalshift_ci.render.annotations import announce
+from evalshift_ci.render.comment import headline
 from evalshift_ci.render.job_report import job_report, outputs
 from evalshift_ci.results import NO_POLICY, Comparison, Decision, Migration, Purpose
 from harness.judging import gate, judged
@@ -109,6 +110,7 @@ def test_policy_follows_the_server_whatever_the_diff(status, verdict, said, caps
     is_undecided = verdict == "inconclusive"
     assert ("::not a pass" in capsys.readouterr().out) is is_undecided
     assert ("This is not a pass" in report(result)) is is_undecided
+    assert ("✅" in headline(result.gate, "")) is (status in ("pass", "conditional_pass"))
 
 
 @pytest.mark.parametrize(

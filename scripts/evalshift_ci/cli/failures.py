@@ -47,7 +47,8 @@ _PROVIDER_CAUSES = (
     (
         r"CERTIFICATE_VERIFY_FAILED",
         _UNTRUSTED,
-        "Set SSL_CERT_FILE to a PEM file with your company's authority and the public ones.",
+        "Set SSL_CERT_FILE to a PEM file with your company's authority and the public ones. "
+        "If that is done, check that its certificate passes `openssl verify -x509_strict`.",
     ),
     (
         r"No module named|Google Cloud SDK not found",

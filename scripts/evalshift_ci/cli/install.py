@@ -169,7 +169,7 @@ def _install_unlocked(uv: Uv, target: str, requirement: str) -> None:
         raise ActionError(
             f"the package index has no {requirement} with wheels for Python "
             f"{platform.python_version()}",
-            "Check 'evalshift-version', and that 'python-version' is one that release supports.",
+            "Check 'evalshift-version', and leave 'python-version' out.",
         )
     runner.annotate(
         "notice",
