@@ -147,7 +147,11 @@ WRONG_SUITES = {
     "endless": ("s.yaml", "- &a [*a]", "it expands past the limit"),
     "deep-yaml": ("s.yaml", "[" * 102 + "]" * 102, "nested over the limit of 100 levels"),
     "deep-json": ("s.json", "[" * 102 + "]" * 102, "nested over the limit of 100 levels"),
-    "deeper-json": ("s.jsonl", '{"a":' * 50_000 + "1" + "}" * 50_000, "line 1: nested over the"),
+    "deeper-json": (
+        "s.jsonl",
+        '{"a":' * 50_000 + "1" + "}" * 50_000,
+        "line 1: nested over the limit of 100 levels",
+    ),
     "deepest-json": ("s.json", "[" * 900_000, "nested over the limit of 100 levels"),
     "long-number": ("s.json", f"[{'9' * 5000}]", "a number is too long"),
     "many": ("s.jsonl", "{}\n" * (files.MAX_EXAMPLES + 1), "limit of 100,000 examples"),

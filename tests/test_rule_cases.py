@@ -71,8 +71,8 @@ def test_cut_off(job, pull):
         is_cut = 8 in call.body.values() and number(call) < 5
         return completion("Your order", finish_reason="length") if is_cut else completion(GOOD)
 
-    outcome = run(pull, "cut-off", script, rows=20, max_error_rate="0")
-    expect(outcome, "fail", f"5 of 20 examples broke, {EACH_TIME}; none may")
+    outcome = run(pull, "cut-off", script, max_error_rate="0")
+    expect(outcome, "fail", f"5 of 100 examples broke, {EACH_TIME}; none may")
     assert "cut off at the token cap" in job.comment
 
 
